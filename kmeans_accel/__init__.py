@@ -1,0 +1,29 @@
+"""Exact k-means, fast, behind scikit-learn's interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kmeans_accel.estimators.functions import k_means, kmeans_plusplus
+    from kmeans_accel.estimators.kmeans import KMeans
+
+__version__ = "0.1.0"
+__all__ = ["KMeans", "k_means", "kmeans_plusplus"]
+
+# Names load on first use, so that `kmeans-accel --help` does not wait for scikit-learn.
+_HOMES = {
+    "KMeans": "estimators.kmeans",
+    "k_means": "estimators.functions",
+    "kmeans_plusplus": "estimators.functions",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""Where rows live and distances are computed."""

@@ -1,0 +1,61 @@
+"""Ways to pick starting rows. Each uses random numbers as scikit-learn does, to pick its rows."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import RandomState
+
+from kmeans_accel.backends.protocol import Array, Indices, Rows, Seeder
+
+# Gains this close are equal but for the order of summation, so the first candidate wins. Two
+# candidates that only serve each other always tie.
+_TIED_GAIN = 1 - 1e-12
+
+
+def plusplus_rows(
+    rows: Rows, k: int, random_state: RandomState, n_trials: int | None = None
+) -> Indices:
+    """Greedy k-means++: draw a few rows by squared distance and keep the most useful, k times."""
+    n_trials = n_trials or 2 + int(math.log(k))
+    seeder = rows.seeder()
+    picks = np.empty(k, np.int64)
+    picks[:1] = seeder.draw(random_state.random_sample(1))
+    seeder.start(rows.take(picks[:1]))
+    for position, uniforms in enumerate(random_state.random_sample((k - 1, n_trials)), start=1):
+        candidates = seeder.draw(uniforms)
+        winner = _most_useful(seeder, rows.take(candidates))
+        picks[position] = candidates[winner]
+        if position < k - 1:
+            seeder.commit(winner)
+    return picks
+
+
+def _most_useful(seeder: Seeder, candidates: Array) -> int:
+    low, high = seeder.propose(candidates)
+    (contenders,) = (high >= low.max() * _TIED_GAIN).nonzero()
+    if len(contenders) == 1:
+        return int(contenders[0])
+    gains = seeder.gains(contenders)
+    return int(contenders[(gains >= gains.max() * _TIED_GAIN).argmax()])
+
+
+def random_rows(rows: Rows, k: int, random_state: RandomState) -> Indices:
+    """k different rows, drawn by weight."""
+    n = rows.shape[0]
+    chances = np.full(n, 1 / n) if rows.weights is None else rows.weights / rows.weights.sum()
+    count = min(k, int(np.count_nonzero(chances)))
+    return np.resize(random_state.choice(n, size=count, replace=False, p=chances), k)
+
+
+def first_rows(rows: Rows, k: int, random_state: RandomState) -> Indices:
+    """The first k rows of positive weight."""
+    return np.arange(k) if rows.weights is None else np.resize(np.flatnonzero(rows.weights)[:k], k)
+
+
+SEEDINGS: dict[str, Callable[[Rows, int, RandomState], Indices]] = {
+    "auto": plusplus_rows,
+    "k-means++": plusplus_rows,
+    "random": random_rows,
+    "first": first_rows,
+}

@@ -1,0 +1,1 @@
+"""The scikit-learn interface and its input checks."""

@@ -1,0 +1,106 @@
+"""What any model that is a set of centres can do."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from kmeans_accel.backends.choice import prepare
+from kmeans_accel.backends.protocol import Array, Job, Rows, center_dtype
+from kmeans_accel.estimators.inputs import as_centers, as_rows, as_weights, naming_columns
+from kmeans_accel.estimators.parameters import check_parameters
+
+Answer = TypeVar("Answer")
+
+
+class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
+    """Prediction from `cluster_centers_`. Subclasses add the ways to fit them."""
+
+    backend: str
+    n_threads: int | None
+    cluster_centers_: NDArray[Any]
+
+    @classmethod
+    def from_centers(cls, centers: ArrayLike, **parameters: Any) -> Self:
+        """A model that predicts with these centres, and starts from them if it is fitted.
+
+        Parameters
+        ----------
+        centers : array-like of shape (n_clusters, n_features)
+            A data frame's column names become `feature_names_in_`.
+        **parameters
+            Other parameters of the estimator, such as `n_threads`.
+        """
+        array = as_rows(centers)
+        array = as_centers(array, center_dtype(array.dtype), "centers")
+        model = cls(**{"n_clusters": len(array), "init": array.copy(), **parameters})
+        check_parameters(cls.__name__, vars(model))
+        validate_data(model, centers, skip_check_array=True)
+        model.cluster_centers_ = array
+        return model
+
+    def predict(self, X: ArrayLike) -> Array:
+        """The index of each row's nearest centre, as int32. The lowest index wins a tie."""
+        return self._ask(X, None, lambda rows, centers: rows.nearest(centers))
+
+    def transform(self, X: ArrayLike) -> Array:
+        """The Euclidean distance from each row to each centre, of shape (n, n_clusters)."""
+        return self._ask(X, None, lambda rows, centers: rows.transform(centers))
+
+    def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
+        """Minus the weighted sum of squared distances to the nearest centres."""
+        return -self._ask(X, sample_weight, lambda rows, centers: rows.inertia(centers))
+
+    def _ask(
+        self,
+        X: ArrayLike,
+        sample_weight: ArrayLike | None,
+        question: Callable[[Rows, Array], Answer],
+    ) -> Answer:
+        """Check new rows against the fit, and make one pass over them."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        # Programs do assign to `cluster_centers_`, and the kernels trust its shape.
+        centers = as_rows(self.cluster_centers_)
+        centers = np.ascontiguousarray(centers, center_dtype(centers.dtype))
+        array = as_rows(X)
+        if array is not X or hasattr(self, "feature_names_in_"):
+            validate_data(self, X, reset=False, skip_check_array=True)
+        if array.shape[1] != centers.shape[1]:
+            raise ValueError(
+                f"X has {array.shape[1]} features, but {type(self).__name__} "
+                f"is expecting {centers.shape[1]} features as input."
+            )
+        weights = as_weights(sample_weight, array.shape[0])
+        job = Job(len(centers), fitting=False)
+        with naming_columns(X):
+            return question(prepare(array, weights, job, self.backend, self.n_threads), centers)
+
+    def _record_features(self, X: ArrayLike) -> None:
+        """Set `n_features_in_`, and `feature_names_in_` if X has names."""
+        if type(X) is np.ndarray:
+            vars(self).pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+        else:
+            validate_data(self, X, skip_check_array=True)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

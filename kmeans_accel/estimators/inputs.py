@@ -1,0 +1,112 @@
+"""Checks on data, weights and centres. Cell values are checked by the backend, as it reads them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from sklearn.utils import check_array
+
+from kmeans_accel.backends.cells import CellError, largest_safe_value
+from kmeans_accel.backends.protocol import Array, Floats
+
+_NUMBER_KINDS = "biuf"
+
+
+def as_rows(X: Any) -> Array:
+    """X as a non-empty 2-D array of real numbers, in its own dtype and uncopied if it is one."""
+    if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype.kind not in _NUMBER_KINDS:
+        X = _convert(X)
+    return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
+
+
+def _convert(X: Any) -> NDArray[Any]:
+    if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
+        X = np.where(X.mask, np.nan, X.data)
+    try:
+        array = check_array(X, ensure_all_finite=False, input_name="X")
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (ValueError, TypeError):
+        _refuse_other_columns(X)
+        raise
+    if array.dtype.kind not in _NUMBER_KINDS:
+        raise ValueError(f"X holds {array.dtype}, not numbers. Convert it to numbers first.")
+    return array
+
+
+def _refuse_other_columns(table: Any) -> None:
+    """Raise an error that names a data frame's first column of something other than numbers."""
+    for name in getattr(table, "columns", ()):
+        column = np.asarray(table[name])
+        if column.dtype.kind in "mMSU" or any(isinstance(cell, str) for cell in column):
+            raise ValueError(
+                f"Column {name!r} of X holds text or dates, not numbers. Drop or encode it."
+            )
+
+
+def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
+    """One finite, non-negative float64 per row, not all zero."""
+    if sample_weight is None:
+        return None
+    weights = np.asarray(sample_weight, dtype=np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n, weights)
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}: one per row.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = weights.sum()
+    if not (weights.min() >= 0 and total < np.inf):
+        row = int((np.isfinite(weights) & (weights >= 0)).argmin())
+        if 0 <= weights[row] < np.inf:
+            raise ValueError("The sum of sample_weight overflows. Rescale the weights.")
+        raise ValueError(
+            f"sample_weight is {weights[row]} at row {row}. "
+            "Weights must be finite and not negative."
+        )
+    if total == 0:
+        raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
+    return np.require(weights, requirements="CA")
+
+
+def as_centers(centers: Any, dtype: DTypeLike, name: str) -> NDArray[Any]:
+    """A C-ordered copy of centres that a caller gave."""
+    array = np.array(as_rows(centers), dtype=dtype, order="C")
+    if not max(array.max(), -array.min()) <= np.float64(largest_safe_value(array.shape, None)):
+        raise ValueError(f"{name} has a value that is NaN, infinite or too large to square.")
+    return array
+
+
+def as_start(centers: Any, k: int, d: int, dtype: DTypeLike) -> NDArray[Any]:
+    """The centres given by `init`, which must be k × d."""
+    start = as_centers(centers, dtype, "init")
+    mismatch = f"The shape of the initial centers {start.shape} does not match the number of"
+    if len(start) != k:
+        raise ValueError(f"{mismatch} clusters {k}.")
+    if start.shape[1] != d:
+        raise ValueError(f"{mismatch} features of the data {d}.")
+    return start
+
+
+def read_only(X: Array) -> Array:
+    """A view through which a caller's function cannot change the rows."""
+    view = X.view()
+    view.flags.writeable = False
+    return view
+
+
+def require_enough_rows(n: int, n_clusters: int) -> None:
+    if n < n_clusters:
+        raise ValueError(f"n_samples={n} should be >= n_clusters={n_clusters}.")
+
+
+@contextmanager
+def naming_columns(table: Any) -> Iterator[None]:
+    """Let a `CellError` give the column's name, if the table has names."""
+    try:
+        yield
+    except CellError as error:
+        if not hasattr(table, "columns"):
+            raise
+        raise CellError(error.value, error.row, table.columns[error.column]) from None

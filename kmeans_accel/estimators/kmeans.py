@@ -1,0 +1,175 @@
+"""The `KMeans` estimator."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from kmeans_accel.backends.choice import prepare
+from kmeans_accel.backends.protocol import Array, Job, Rows
+from kmeans_accel.driver.lloyd import Fit, Stopping, best_run
+from kmeans_accel.driver.seeding import SEEDINGS
+from kmeans_accel.estimators.base import CentersModel
+from kmeans_accel.estimators.inputs import (
+    as_rows,
+    as_start,
+    as_weights,
+    naming_columns,
+    read_only,
+    require_enough_rows,
+)
+from kmeans_accel.estimators.parameters import check_parameters
+from kmeans_accel.estimators.progress import progress_bar
+
+# What n_init="auto" means for starts that are much worse than k-means++ on average.
+_RANDOM_RESTARTS = 10
+
+
+class KMeans(CentersModel):
+    """Exact k-means clustering, with scikit-learn's interface.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"auto", "k-means++", "random", "first"}, array or callable, default="auto"
+        How to start: greedy k-means++ (also "auto"), random rows, the first rows, these centres,
+        or the centres that `init(X, n_clusters, random_state=...)` returns.
+    n_init : "auto" or int, default="auto"
+        The number of runs, of which the best is kept. "auto" is 10 for "random" or a callable,
+        and otherwise 1.
+    max_iter : int, default=300
+        The most iterations in one run.
+    tol : float, default=1e-4
+        A run ends when the centres' summed squared shift is at most `tol` times the mean column
+        variance, or when no label changes.
+    verbose : int, default=0
+        Show a progress bar on standard error.
+    random_state : int, RandomState or None, default=None
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect: both name the same result.
+    backend : {"auto", "cpu"}, default="auto"
+    n_threads : int or None, default=None
+        The most CPU threads to use. By default, as many as the CPU quota, the affinity mask and
+        `OMP_NUM_THREADS` allow. The result does not depend on it.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        float32 for float32 data, and otherwise float64.
+    labels_ : ndarray of shape (n_samples,)
+        Each row's nearest centre by float64 distance; the lowest index wins a tie.
+    inertia_ : float
+        The weighted sum of squared distances to those centres.
+    n_iter_ : int
+    history_ : list of Iteration
+        `moved`, `shift` and `seconds` for each iteration of the best run.
+    backend_ : str
+        The backend that ran.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if X had column names.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | ArrayLike | Callable[..., ArrayLike] = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        backend: str = "auto",
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.backend = backend
+        self.n_threads = n_threads
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the rows of X. A row of weight 0 gets a label but never moves a centre."""
+        check_parameters(type(self).__name__, vars(self))
+        array = as_rows(X)
+        require_enough_rows(array.shape[0], self.n_clusters)
+        weights = as_weights(sample_weight, array.shape[0])
+        job = Job(int(self.n_clusters), fitting=True)
+        with naming_columns(X):
+            rows = prepare(array, weights, job, self.backend, self.n_threads)
+        stopping = Stopping.scaled_to(rows, self.max_iter, self.tol)
+        with progress_bar(bool(self.verbose)) as observe:
+            fit = best_run(rows, self._starts(array, rows, self._n_runs()), stopping, observe)
+        self._record_features(X)
+        self._record_fit(rows, fit)
+        return self
+
+    def fit_predict(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(
+        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Array:
+        """Fit, and return the distance from each row to each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def _n_runs(self) -> int:
+        named = self.init if isinstance(self.init, str) else None
+        if isinstance(self.n_init, str):
+            return _RANDOM_RESTARTS if named == "random" or callable(self.init) else 1
+        if named is None and not callable(self.init) and self.n_init > 1:
+            warnings.warn(
+                "Explicit initial center position passed: performing only one init in "
+                f"{type(self).__name__} instead of n_init={self.n_init}.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            return 1
+        return 1 if named == "first" else self.n_init
+
+    def _starts(self, X: Array, rows: Rows, count: int) -> Iterator[Array]:
+        k, d = int(self.n_clusters), rows.shape[1]
+        if not isinstance(self.init, str) and not callable(self.init):
+            yield as_start(self.init, k, d, rows.dtype)
+            return
+        random_state = check_random_state(self.random_state)
+        for _ in range(count):
+            if isinstance(self.init, str):
+                yield rows.take(SEEDINGS[self.init](rows, k, random_state))
+            else:
+                centers = self.init(read_only(X), k, random_state=random_state)
+                yield as_start(centers, k, d, rows.dtype)
+
+    def _record_fit(self, rows: Rows, fit: Fit) -> None:
+        self.cluster_centers_ = rows.to_host(fit.centers)
+        self.labels_ = fit.labels
+        self.inertia_ = fit.inertia
+        self.n_iter_ = len(fit.history)
+        self.history_ = fit.history
+        self.backend_ = rows.backend
+        distinct = np.count_nonzero(fit.totals.sizes)
+        if distinct < self.n_clusters:
+            warnings.warn(
+                f"Number of distinct clusters ({distinct}) found smaller than n_clusters "
+                f"({self.n_clusters}). Possibly due to duplicate points in X.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )

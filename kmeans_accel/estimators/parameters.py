@@ -1,0 +1,67 @@
+"""The values that each parameter may take."""
+
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeans_accel.backends.choice import BACKENDS
+from kmeans_accel.driver.seeding import SEEDINGS
+
+
+class Rule(NamedTuple):
+    description: str
+    accepts: Callable[[Any], bool]
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(
+            f"{self.description} or {other.description}",
+            lambda value: self.accepts(value) or other.accepts(value),
+        )
+
+
+def _one_of(names: Collection[str]) -> Rule:
+    return Rule(
+        ", ".join(map(repr, names)), lambda value: isinstance(value, str) and value in names
+    )
+
+
+def _whole_from(least: int) -> Rule:
+    return Rule(
+        f"an int of at least {least}", lambda value: isinstance(value, Integral) and value >= least
+    )
+
+
+_NONE = Rule("None", lambda value: value is None)
+_FLAG = Rule("a bool", lambda value: isinstance(value, bool | np.bool_))
+_CENTERS = Rule(
+    "an array or a callable",
+    lambda value: callable(value) or (hasattr(value, "__len__") and not isinstance(value, str)),
+)
+_GENERATOR = Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
+
+_RULES = {
+    "n_clusters": _whole_from(1),
+    "init": _one_of(SEEDINGS) | _CENTERS,
+    "n_init": _one_of(["auto"]) | _whole_from(1),
+    "n_local_trials": _NONE | _whole_from(1),
+    "max_iter": _whole_from(1),
+    "tol": Rule("a number of at least 0", lambda tol: isinstance(tol, Real) and float(tol) >= 0),
+    "verbose": _whole_from(0) | _FLAG,
+    "random_state": _NONE | _whole_from(0) | _GENERATOR,
+    "copy_x": _FLAG,
+    "algorithm": _one_of(["lloyd", "elkan"]),
+    "backend": _one_of(BACKENDS),
+    "n_threads": _NONE | _whole_from(1),
+}
+
+
+def check_parameters(owner: str, values: Mapping[str, Any]) -> None:
+    """Raise for the first of these values that is a parameter and breaks its rule."""
+    for name, value in values.items():
+        if name in _RULES and not _RULES[name].accepts(value):
+            raise ValueError(
+                f"The {name!r} parameter of {owner} must be {_RULES[name].description}. "
+                f"Got {value!r} instead."
+            )
