@@ -1,0 +1,1 @@
+"""Races against other k-means libraries. Run `python -m benchmarks --help`."""
