@@ -9,19 +9,35 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_array
 
 from kmeans_accel.backends.cells import CellError, largest_safe_value
+from kmeans_accel.backends.gpu.arrays import as_cupy, is_on_device, on_host
 from kmeans_accel.backends.protocol import Array, Floats
 
 _NUMBER_KINDS = "biuf"
 
 
 def as_rows(X: Any) -> Array:
-    """X as a non-empty 2-D array of real numbers, in its own dtype and uncopied if it is one."""
+    """X as a non-empty 2-D array of real numbers, in its own dtype and uncopied if it is one.
+
+    It is a CuPy array if X is on a GPU, and otherwise a NumPy array.
+    """
+    if is_on_device(X):
+        return _check_device_rows(as_cupy(X))
     if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype.kind not in _NUMBER_KINDS:
         X = _convert(X)
     return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
 
 
+def _check_device_rows(X: Array) -> Array:
+    if X.ndim != 2 or not X.size:
+        raise ValueError(f"Expected a 2D array with rows and columns, got shape {X.shape}.")
+    if X.dtype.kind not in _NUMBER_KINDS:
+        raise ValueError(f"X holds {X.dtype}, which is not supported. Convert it to float32.")
+    return X
+
+
 def _convert(X: Any) -> NDArray[Any]:
+    if hasattr(X, "__dlpack__") and not hasattr(X, "__array__"):
+        X = np.from_dlpack(X)
     if np.ma.isMaskedArray(X) and np.ma.is_masked(X):
         X = np.where(X.mask, np.nan, X.data)
     try:
@@ -47,10 +63,10 @@ def _refuse_other_columns(table: Any) -> None:
 
 
 def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
-    """One finite, non-negative float64 per row, not all zero."""
+    """One finite, non-negative float64 per row, not all zero, on the host."""
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight, dtype=np.float64)
+    weights = np.asarray(on_host(sample_weight), dtype=np.float64)
     if weights.ndim == 0:
         weights = np.full(n, weights)
     if weights.shape != (n,):
@@ -67,12 +83,12 @@ def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
         )
     if total == 0:
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
-    return np.require(weights, requirements="CA")
+    return np.require(weights, requirements=["C", "A"])
 
 
 def as_centers(centers: Any, dtype: DTypeLike, name: str) -> NDArray[Any]:
-    """A C-ordered copy of centres that a caller gave."""
-    array = np.array(as_rows(centers), dtype=dtype, order="C")
+    """A C-ordered host copy of centres that a caller gave."""
+    array = np.array(as_rows(on_host(centers)), dtype=dtype, order="C")
     if not max(array.max(), -array.min()) <= np.float64(largest_safe_value(array.shape, None)):
         raise ValueError(f"{name} has a value that is NaN, infinite or too large to square.")
     return array
@@ -91,6 +107,8 @@ def as_start(centers: Any, k: int, d: int, dtype: DTypeLike) -> NDArray[Any]:
 
 def read_only(X: Array) -> Array:
     """A view through which a caller's function cannot change the rows."""
+    if is_on_device(X):
+        return X.copy()  # CuPy has no read-only arrays.
     view = X.view()
     view.flags.writeable = False
     return view

@@ -1,0 +1,91 @@
+"""A device as the host code sees it: an array module, and a checked way to launch kernels."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.backends.gpu.source import BLOCK, KINDS, Field, kernels, layout, members
+from kmeans_accel.backends.protocol import Array
+
+_KIND_CODES = {np.dtype(kind): code for code, kind in enumerate(KINDS)}
+
+
+class Table(NamedTuple):
+    """A device matrix of any dtype. Like every such bundle, it mirrors a struct in `kernels/`."""
+
+    cells: Array
+    n: int
+    d: int
+    kind: int
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Table":
+        n, d = matrix.shape
+        return cls(matrix, n, d, _KIND_CODES[matrix.dtype])
+
+
+class Device(NamedTuple):
+    """One GPU."""
+
+    name: str
+    memory: int
+    """Its size in bytes."""
+    tensor_cores: bool
+    max_blocks: int
+    """Enough blocks to keep it full. Kernels stride over any further work."""
+    xp: Any
+    """CuPy."""
+    kernel: Callable[[str], Callable[..., None]]
+    """The compiled kernel of this name, to be called with (grid, block, arguments)."""
+
+    def put(self, array: Array) -> Array:
+        """A host or device array as a C-ordered one on this device, uncopied if it is one."""
+        return self.xp.ascontiguousarray(self.xp.asarray(array))
+
+    def table(self, matrix: Array) -> Table:
+        return Table.of(self.put(matrix))
+
+    def bind(self, name: str, threads: int, *arguments: Any) -> "Launch":
+        """A launch with work for this many threads, checked once and ready to be repeated."""
+        packed = tuple(
+            np.array(self._pack(parameter, argument), layout(parameter.declared))
+            for parameter, argument in zip(kernels()[name], arguments, strict=True)
+        )
+        blocks = max(1, min(-(-threads // BLOCK), self.max_blocks))
+        return Launch(self.kernel(name), blocks, packed, arguments)
+
+    def run(self, name: str, threads: int, *arguments: Any) -> None:
+        self.bind(name, threads, *arguments)()
+
+    def _pack(self, field: Field, value: Any) -> Any:
+        # CuPy checks no argument against the kernel, and ignores strides.
+        if field.is_pointer:
+            if value is None:
+                return 0
+            if not (
+                isinstance(value, self.xp.ndarray)
+                and value.flags.c_contiguous
+                and value.dtype == (field.pointee or value.dtype)
+            ):
+                raise TypeError(f"{field.name} must be a C-ordered device array: {field.declared}")
+            return value.data.ptr
+        if inner := members(field.declared):
+            return tuple(self._pack(member, getattr(value, member.name)) for member in inner)
+        return float(value) if layout(field.declared).kind == "f" else operator.index(value)
+
+
+class Launch(NamedTuple):
+    """A kernel with its arguments."""
+
+    kernel: Callable[..., None]
+    blocks: int
+    packed: tuple[NDArray[Any], ...]
+    """Host arrays of size one, which CuPy passes by value."""
+    arguments: tuple[Any, ...]
+    """Keeps alive the arrays whose addresses are packed."""
+
+    def __call__(self) -> None:
+        self.kernel((self.blocks,), (BLOCK,), self.packed)

@@ -1,0 +1,166 @@
+// The search for nearest centres, but for the tensor-core screen. Each stage settles the rows
+// that it can prove, and queues the others for the next.
+//
+// Bounds are on true Euclidean distances in the frame's units. `up` and `down` cover a few float32
+// roundings, and underflow. They also keep an upper bound 2^-21 above the truth, which is more than
+// the rounding of the float64 distance: so upper < lower decides as that distance would.
+
+DEVICE float up(float bound) { return bound * (1 + 0x1p-20f) + 0x1p-40f; }
+DEVICE float down(float bound) { return bound * (1 - 0x1p-20f) - 0x1p-40f; }
+DEVICE float framed_root(const Frame& frame, double distance) {
+  return (float)(sqrt(distance) * frame.scale);
+}
+
+struct Assignment {
+  int* labels;
+  float* upper;  // On the distance to the row's own centre.
+  float* lower;  // On the distance to every other.
+};
+
+DEVICE void settle(const Assignment& assignment, i64 row, int label, float upper, float lower) {
+  assignment.labels[row] = label;
+  assignment.upper[row] = upper;
+  // A lower bound that overflowed could never be lowered again.
+  assignment.lower[row] = least(lower, 0x1p100f);
+}
+
+// Rows in no particular order: no answer depends on it.
+struct Queue {
+  i64* rows;
+  u64* length;
+};
+
+DEVICE i64 enqueue(const Queue& queue, i64 row) {
+  const i64 position = atomicAdd(queue.length, 1ull);
+  queue.rows[position] = row;
+  return position;
+}
+
+// The greatest of some non-negative floats, whose bits sort as they do.
+DEVICE void raise_peak(u64* peak, float value) { atomicMax(peak, (u64)__float_as_uint(value)); }
+DEVICE float read_peak(const u64* peak) { return __uint_as_float((unsigned)*peak); }
+
+struct Centers {
+  Table exact;
+  double* by_column;  // (d, k)
+  float* drifts;      // How far each has moved since the last search.
+  u64* largest_drift;
+};
+
+// A warp per centre.
+KERNEL move_centers(Table fresh, Frame frame, Centers centers) {
+  for (i64 j = thread_index() / WARP; j < fresh.n; j += thread_count() / WARP) {
+    double sum = 0;
+    for (int column = lane_index(); column < fresh.d; column += WARP) {
+      const double value = cell(fresh, j, column);
+      sum = add_square(sum, value - cell(centers.exact, j, column));
+      set_cell(centers.exact, j, column, value);
+      centers.by_column[column * fresh.n + j] = value;
+    }
+    const float drift = up(framed_root(frame, warp_sum(sum)));
+    if (lane_index() == 0) {
+      centers.drifts[j] = drift;
+      raise_peak(centers.largest_drift, drift);
+    }
+  }
+}
+
+// Widen each row's bounds by the centres' drift (Hamerly), and queue those that they no longer
+// hold in place. A block reserves room for all of its rows at once, to spare the one counter.
+KERNEL loosen_bounds(i64 n, Centers centers, Assignment assignment, Queue loose) {
+  __shared__ unsigned found;
+  __shared__ i64 room;
+  const float largest = read_peak(centers.largest_drift);
+  constexpr int SPAN = BLOCK * BOUNDS_PER_THREAD;
+  for (i64 first = (i64)blockIdx.x * SPAN; first < n; first += (i64)gridDim.x * SPAN) {
+    if (threadIdx.x == 0) found = 0;
+    __syncthreads();
+    unsigned unsure = 0;
+#pragma unroll
+    for (int i = 0; i < BOUNDS_PER_THREAD; i++) {
+      const i64 row = first + i * BLOCK + threadIdx.x;
+      if (row >= n) continue;
+      const float upper = up(assignment.upper[row] + centers.drifts[assignment.labels[row]]);
+      const float lower = down(assignment.lower[row] - largest);
+      if (upper < lower) {
+        assignment.upper[row] = upper;
+        assignment.lower[row] = lower;
+      } else {
+        unsure |= 1u << i;
+      }
+    }
+    i64 position = atomicAdd(&found, (unsigned)__popc(unsure));
+    __syncthreads();
+    if (threadIdx.x == 0) room = atomicAdd(loose.length, (u64)found);
+    __syncthreads();
+    for (position += room; unsure; unsure &= unsure - 1) {
+      loose.rows[position++] = first + (__ffs(unsure) - 1) * BLOCK + threadIdx.x;
+    }
+  }
+}
+
+constexpr int PLAIN_WIDTH = 32;
+constexpr float PLAIN_LIMIT = 0x1p40f;  // Keeps sums of squares finite.
+
+struct PlainReader {
+  Frame frame;
+  DEVICE float operator()(const Table& table, i64 row, int column) const {
+    return clamped(framed_cell(frame, table, row, column), PLAIN_LIMIT);
+  }
+};
+
+// The float32 screen. With u = 2^-24, rounding moves a row of norm N by at most u N, and a centre
+// at distance D from it by u (N + D); the sum of d squares is off by a factor 1 + (d + 2) u. Both
+// are doubled here. Clamping brings no two points farther apart, so it leaves lower bounds true,
+// and neither the row nor its nearest centre was clamped if N + D is well within the limit.
+//
+// A block runs through all centres alone, so up to `few` rows are sooner decided exactly.
+KERNEL screen_plain(Table X, Frame frame, Centers centers, Assignment assignment, Queue queue,
+                    Queue unsure, i64 few) {
+  __shared__ Tile<float, PLAIN_WIDTH> tile;
+  const i64 length = *queue.length;
+  const float relative = (X.d + 8) * 0x1p-23f;
+  for (i64 t = blockIdx.x; t * BLOCK < length; t += gridDim.x) {
+    const Seat seat = seat_in(t, length);
+    const i64 row = queue.rows[seat.row];
+    if (length > few) {
+      float square;
+      const Ranking<float> ranking =
+          tile_ranking(tile, X, row, centers.exact, PlainReader{frame}, square);
+      const float norm = sqrtf(square), nearest = sqrtf(ranking.best);
+      const float upper = up(nearest * (1 + relative) + norm * 0x1p-22f);
+      const float lower = down(sqrtf(ranking.second) * (1 - relative) - norm * 0x1p-22f);
+      if (upper < lower && norm + nearest < PLAIN_LIMIT / 2) {
+        if (seat.real) settle(assignment, row, ranking.index, upper, lower);
+        continue;
+      }
+    }
+    if (seat.real) enqueue(unsure, row);
+  }
+}
+
+// The definition itself: a block per row, and a thread per centre.
+KERNEL decide_exactly(Table X, Frame frame, Centers centers, Assignment assignment, Queue queue) {
+  __shared__ Ranking<double> of_warp[WARPS];
+  const i64 length = *queue.length, k = centers.exact.n;
+  for (i64 position = blockIdx.x; position < length; position += gridDim.x) {
+    const i64 row = queue.rows[position];
+    Ranking<double> ranking = Ranking<double>::empty();
+    for (int j = threadIdx.x; j < k; j += BLOCK) {
+      double sum = 0;
+      for (int column = 0; column < X.d; column++) {
+        sum = add_square(sum, cell(X, row, column) - centers.by_column[column * k + j]);
+      }
+      ranking.offer(sum, j);
+    }
+    ranking.merge_lanes(WARP);
+    if (lane_index() == 0) of_warp[threadIdx.x / WARP] = ranking;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      for (int warp = 1; warp < WARPS; warp++) ranking.merge(of_warp[warp]);
+      settle(assignment, row, ranking.index, up(framed_root(frame, ranking.best)),
+             down(framed_root(frame, ranking.second)));
+    }
+    __syncthreads();
+  }
+}

@@ -1,0 +1,55 @@
+// Reading rows as they are: picking some out, and one pass of statistics.
+
+KERNEL take_rows(Table X, const i64* rows, Table taken) {
+  for (i64 index = thread_index(); index < taken.n * X.d; index += thread_count()) {
+    const i64 position = index / X.d, column = index % X.d;
+    set_cell(taken, position, column, cell(X, rows[position], column));
+  }
+}
+
+// The magnitude of a finite non-zero number, as an odd mantissa times 2^exponent.
+struct Binary {
+  u64 mantissa;
+  int exponent;
+};
+
+DEVICE Binary binary(double value) {
+  const u64 bits = __double_as_longlong(value), implicit_one = 1ull << 52;
+  const int biased = bits >> 52 & 0x7ff;
+  const u64 mantissa = bits % implicit_one + (biased ? implicit_one : 0);
+  const int zeros = __ffsll(mantissa) - 1;
+  return {mantissa >> zeros, max(biased, 1) - 1075 + zeros};
+}
+
+// Each of `strands` threads per column reads every strands-th row. It leaves its results in
+// sums (2, d, strands): of x - origin and of its square; and in peaks (3, d, strands): the
+// exponent above the highest bit, minus that of the lowest, and minus the first row beyond limit.
+KERNEL survey(Table X, const double* origin, double limit, i64 strands, double* sums,
+              double* peaks) {
+  const i64 plane = strands * X.d;
+  for (i64 index = thread_index(); index < plane; index += thread_count()) {
+    const i64 strand = index / X.d, column = index % X.d;
+    const double center = origin[column];
+    double sum = 0, squares = 0;
+    int highest = -NO_EXPONENT, lowest = NO_EXPONENT;
+    i64 first_bad = X.n;
+    for (i64 row = strand; row < X.n; row += strands) {
+      const double value = cell(X, row, column);
+      sum += value - center;
+      squares = add_square(squares, value - center);
+      if (!(fabs(value) <= limit)) {
+        first_bad = min(first_bad, row);
+      } else if (value != 0) {
+        const Binary bits = binary(value);
+        lowest = min(lowest, bits.exponent);
+        highest = max(highest, bits.exponent + 64 - __clzll(bits.mantissa));
+      }
+    }
+    const i64 slot = column * strands + strand;
+    sums[slot] = sum;
+    sums[plane + slot] = squares;
+    peaks[slot] = highest;
+    peaks[plane + slot] = -lowest;
+    peaks[2 * plane + slot] = (double)-first_bad;
+  }
+}

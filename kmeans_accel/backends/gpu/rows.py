@@ -1,0 +1,145 @@
+"""The GPU's `Rows` and `Partition`."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.backends.cells import largest_safe_value
+from kmeans_accel.backends.gpu.device import Device, Table
+from kmeans_accel.backends.gpu.search import Halves, Search, pack_rows
+from kmeans_accel.backends.gpu.seeder import GpuSeeder
+from kmeans_accel.backends.gpu.sums import ClusterSums, Ledger, Weights, sum_by_cluster
+from kmeans_accel.backends.gpu.survey import survey, take
+from kmeans_accel.backends.protocol import (
+    Array,
+    Floats,
+    Indices,
+    Moments,
+    Outliers,
+    Totals,
+    center_dtype,
+)
+
+# Each of the exact sums' limbs has room for this many rows.
+_MAX_ROWS = 1 << 32
+# Cells of `transform` that the device holds at a time, when they are bound for the host.
+_TRANSFORM_CELLS = 1 << 26
+
+
+class GpuRows:
+    """Rows on a device, in their own dtype. Labels and distances go back to where X came from."""
+
+    backend = "gpu"
+
+    def __init__(self, device: Device, X: Array, weights: Floats | None) -> None:
+        if len(X) > _MAX_ROWS:
+            raise ValueError(f"X has {len(X):,} rows, and the GPU backend takes {_MAX_ROWS:,}.")
+        self.shape: tuple[int, int] = X.shape
+        self.dtype, self.weights = center_dtype(X.dtype), weights
+        self._from_host = isinstance(X, np.ndarray)
+        self.device, self.table = device, device.table(X)
+        self.survey = survey(device, self.table, largest_safe_value(self.shape, weights))
+        self.device_weights = Weights.of(device, weights)
+
+    def moments(self) -> Moments:
+        return self.survey.moments
+
+    def take(self, indices: Indices) -> Array:
+        return take(self.device, self.table, indices, self.dtype)
+
+    def seeder(self) -> GpuSeeder:
+        return GpuSeeder(self.device, self.table, self.device_weights.values)
+
+    def partition(self, n_clusters: int) -> "GpuPartition":
+        return GpuPartition(self, n_clusters)
+
+    def nearest(self, centers: Array) -> Array:
+        return self.deliver(self._search_once(centers).labels)
+
+    def inertia(self, centers: Array) -> float:
+        return self.weighted_sum(self._search_once(centers).distances())
+
+    def transform(self, centers: Array) -> Array:
+        table = self.device.table(centers)
+        dtype = np.result_type(self.dtype, table.cells.dtype)
+        if not self._from_host:
+            return self._transform(self.table, table, dtype)
+        distances = np.empty((self.table.n, table.n), dtype)
+        step = max(1, _TRANSFORM_CELLS // table.n)
+        for start in range(0, len(distances), step):
+            part = Table.of(self.table.cells[start : start + step])
+            distances[start : start + step] = self._transform(part, table, dtype).get()
+        return distances
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    def deliver(self, array: Array) -> Array:
+        """A result per row, on the side that X came from."""
+        return array.get() if self._from_host else array
+
+    def search(self, k: int) -> Search:
+        return Search(self.device, self.table, self.survey.frame, self._halves, k)
+
+    def weighted_sum(self, values: Array) -> float:
+        weights = self.device_weights.values
+        return float((values if weights is None else values * weights).sum())
+
+    @cached_property
+    def _halves(self) -> Halves | None:
+        return pack_rows(self.device, self.table, self.survey.frame)
+
+    def _search_once(self, centers: Array) -> Search:
+        search = self.search(len(centers))
+        search.run(centers)
+        return search
+
+    def _transform(self, X: Table, centers: Table, dtype: np.dtype[Any]) -> Array:
+        distances = self.device.xp.empty((X.n, centers.n), dtype)
+        self.device.run("transform", X.n, X, centers, Table.of(distances))
+        return distances
+
+
+class GpuPartition:
+    """A search and the sums that follow its labels. An assignment waits for the device once."""
+
+    def __init__(self, rows: GpuRows, k: int) -> None:
+        self._rows, self._k, self._search = rows, k, rows.search(k)
+        device, X, weights = rows.device, rows.table, rows.device_weights
+        ledger = Ledger.empty(device, X, rows.survey, weights, k)
+        self._sums = ClusterSums(device, X, weights, self._search.labels, ledger)
+
+    def assign(self, centers: Array) -> Totals:
+        self._search.run(centers)
+        return self._sums.update()
+
+    def farthest(self, count: int) -> Outliers:
+        distances, weights = self._search.distances(), self._rows.device_weights.values
+        if weights is not None:
+            distances *= weights > 0
+        order = self._rows.device.xp.argsort(-distances, kind="stable")[:count]
+        rows, clusters, far = order.get(), self._search.labels[order].get(), distances[order].get()
+        return Outliers(rows[far > 0], clusters[far > 0].astype(np.int64), far[far > 0])
+
+    def means_without(self, outliers: Outliers) -> Array:
+        return self._sums.means_without(outliers.rows)[outliers.clusters]
+
+    def errors(self) -> Floats:
+        return self._sum_by_cluster(self._search.distances())
+
+    def removal_costs(self) -> Floats:
+        return self._sum_by_cluster(self._search.margins())
+
+    def inertia(self) -> float:
+        return self._rows.weighted_sum(self._search.distances())
+
+    def labels(self) -> Array:
+        return self._rows.deliver(self._search.labels)
+
+    def _sum_by_cluster(self, values: Array) -> Floats:
+        rows = self._rows
+        return sum_by_cluster(
+            rows.device, values, rows.device_weights, self._search.labels, self._k
+        )

@@ -1,0 +1,160 @@
+"""The search for nearest centres: a chain of kernels that never waits for the host.
+
+Bounds keep most rows in place. The others pass through the float16 screen, the float32 screen and
+the float64 definition, each of which settles the rows that it can prove.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeans_accel.backends.gpu.device import Device, Launch, Table
+from kmeans_accel.backends.gpu.source import (
+    BLOCK,
+    BOUNDS_PER_THREAD,
+    CHUNK,
+    PADDING_OFFSET,
+    PANEL,
+    SHORTLIST,
+    WARP,
+)
+from kmeans_accel.backends.gpu.survey import Frame
+from kmeans_accel.backends.protocol import Array
+
+# Narrower rows would be mostly padding, and float16 is too coarse for their crowded centres.
+_MIN_TENSOR_COLUMNS = 12
+
+
+class Assignment(NamedTuple):
+    labels: Array
+    upper: Array
+    lower: Array
+
+
+class Queue(NamedTuple):
+    rows: Array
+    length: Array
+
+
+class Centers(NamedTuple):
+    exact: Table
+    by_column: Array
+    drifts: Array
+    largest_drift: Array
+
+
+class Halves(NamedTuple):
+    cells: Array
+    offsets: Array
+    residuals: Array
+    peaks: Array | None
+    chunks: int
+
+    @classmethod
+    def empty(cls, device: Device, n: int, d: int, peaks: Array | None = None) -> "Halves":
+        xp, chunks = device.xp, -(-d // CHUNK)
+        cells = xp.zeros((n, chunks * CHUNK), np.uint16)
+        offsets = xp.full(n, PADDING_OFFSET, np.float32)
+        return cls(cells, offsets, xp.zeros(n, np.float32), peaks, chunks)
+
+
+class Shortlists(NamedTuple):
+    queue: Queue
+    thresholds: Array
+    lengths: Array
+    centers: Array
+
+
+def pack_rows(device: Device, X: Table, frame: Frame) -> Halves | None:
+    """The float16 copy of X, if the tensor-core screen is to be used."""
+    if not device.tensor_cores or X.d < _MIN_TENSOR_COLUMNS:
+        return None
+    halves = Halves.empty(device, X.n, X.d)
+    device.run("pack_halves", X.n * WARP, X, frame, 1, halves)
+    return halves
+
+
+class Search:
+    """Labels for k centres, with bounds that spare work when the centres move but little."""
+
+    def __init__(
+        self, device: Device, X: Table, frame: Frame, halves: Halves | None, k: int
+    ) -> None:
+        self._device, self._X, self._frame = device, X, frame
+        xp, n, d = device.xp, X.n, X.d
+        # Four queue lengths and three peaks, in one array that one call resets.
+        self._counters = counters = xp.zeros(7, np.uint64)
+        self._assignment = Assignment(
+            xp.zeros(n, np.int32), xp.full(n, np.inf, np.float32), xp.zeros(n, np.float32)
+        )
+        self._centers = Centers(
+            Table.of(xp.zeros((k, d), np.float64)),
+            xp.empty((d, k), np.float64),
+            xp.empty(k, np.float32),
+            counters[4:5],
+        )
+        self.labels, self.centers = self._assignment.labels, self._centers.exact
+
+        # A stage reads one queue and fills the next, so two arrays can take turns.
+        storage = xp.empty(n, np.int64), xp.empty(n, np.int64)
+        queues = [Queue(storage[stage % 2], counters[stage : stage + 1]) for stage in range(4)]
+        threads = -(-n // BOUNDS_PER_THREAD)
+        self._chain = [
+            device.bind("loosen_bounds", threads, n, self._centers, self._assignment, queues[0])
+        ]
+        if halves is None:
+            self._chain += self._plain_stages(queues[0], queues[1], few=0)
+        else:
+            self._chain += self._tensor_stages(halves, *queues[:3])
+            self._chain += self._plain_stages(queues[2], queues[3], few=device.max_blocks)
+
+    def run(self, centers: Array) -> None:
+        """Bring `labels` up to these centres."""
+        fresh = self._device.table(centers)
+        if (fresh.n, fresh.d) != (self.centers.n, self.centers.d):
+            raise ValueError(f"Expected {self.centers.cells.shape} centres, not {centers.shape}.")
+        self._counters.fill(0)
+        self._device.run("move_centers", fresh.n * WARP, fresh, self._frame, self._centers)
+        for launch in self._chain:
+            launch()
+
+    def distances(self) -> Array:
+        """Each row's distance to its centre."""
+        X = self._X
+        distances = self._device.xp.empty(X.n, np.float64)
+        self._device.run("measure_own", X.n, X, self.centers, self.labels, distances)
+        return distances
+
+    def margins(self) -> Array:
+        """How much farther each row's second nearest centre is."""
+        X = self._X
+        margins = self._device.xp.empty(X.n, np.float64)
+        self._device.run("measure_margins", X.n, X, self.centers, margins)
+        return margins
+
+    def _tensor_stages(self, rows: Halves, queue: Queue, close: Queue, rest: Queue) -> list[Launch]:
+        xp, bind = self._device.xp, self._device.bind
+        n, k, d = self._X.n, self.centers.n, self._X.d
+        centers = Halves.empty(self._device, -(-k // PANEL) * PANEL, d, self._counters[5:])
+        lists = Shortlists(
+            close,
+            xp.empty(n, np.float32),
+            xp.empty(n, np.int32),
+            xp.empty((n, SHORTLIST), np.int32),
+        )
+        return [
+            bind("pack_halves", k * WARP, self.centers, self._frame, -1, centers),
+            bind("screen_tensor", n, rows, centers, k, self._assignment, queue, lists),
+            bind("fill_shortlists", n, rows, centers, k, lists),
+            bind("decide_shortlists", n * WARP, *self._problem(), lists, rest),
+        ]
+
+    def _plain_stages(self, queue: Queue, rest: Queue, few: int) -> list[Launch]:
+        bind, n = self._device.bind, self._X.n
+        return [
+            bind("screen_plain", n, *self._problem(), queue, rest, few),
+            bind("decide_exactly", n * BLOCK, *self._problem(), rest),
+        ]
+
+    def _problem(self) -> tuple[Table, Frame, Centers, Assignment]:
+        return self._X, self._frame, self._centers, self._assignment
