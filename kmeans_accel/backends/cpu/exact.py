@@ -1,0 +1,54 @@
+"""The float64 decision, on the caller's own values."""
+
+from typing import Any
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.native import U8, helper
+from kmeans_accel.backends.cpu.operations import view
+from kmeans_accel.backends.cpu.simd import absolute, full, multiply_add, total
+from kmeans_accel.backends.cpu.source import Source, cell, cells
+
+
+@helper
+def distance(source: Source, row: U8, centers: Source, j: int) -> Any:
+    """The squared distance to centre j, summed in whatever order is fastest."""
+    center = view(centers.start + j * centers.stride, np.uint8)
+    squares = full(0, np.float64, LANES)
+    for column in range(0, source.d, LANES):
+        gap = cells(source, row, column) - cells(centers, center, column)
+        squares = multiply_add(gap, gap, squares)
+    return total(squares)
+
+
+@helper
+def defined_distance(source: Source, row: U8, centers: Source, j: int) -> Any:
+    """The squared distance as it is defined: in column order, with no fused multiply-add."""
+    center = view(centers.start + j * centers.stride, np.uint8)
+    result = 0.0
+    for column in range(source.d):
+        gap = cell(source, row, column) - cell(centers, center, column)
+        result += gap * gap
+    return result
+
+
+@helper
+def is_nearer(
+    source: Source, row: U8, centers: Source, j: int, to_j: float, best: int, to_best: float
+) -> Any:
+    """Whether centre j beats centre `best`, given the `distance` to each.
+
+    Any order of summing d squares is within (d + 2) · 2⁻⁵³ of the truth, relatively, beside
+    underflow. So two fast sums rank as the defined sums do if they differ by four times that.
+    """
+    if absolute(to_j - to_best) > to_j * (source.d + 2) * 2.0**-50 + 2.0**-1000:
+        return to_j < to_best
+    to_j = defined_distance(source, row, centers, j)
+    to_best = defined_distance(source, row, centers, best)
+    return (to_j < to_best) | ((to_j == to_best) & (j < best))
+
+
+def distance_cost(d: int) -> int:
+    """Rough cycles for one `distance`, with the row's trip from memory."""
+    return 10 + d // 2

@@ -1,0 +1,150 @@
+"""The narrow path: when to keep, sort and prune tiles."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.frame import Frame
+from kmeans_accel.backends.cpu.narrow.assign import NarrowJob, assign_block, shortlist_centers
+from kmeans_accel.backends.cpu.narrow.propose import SPAN, ProposalJob, propose_span
+from kmeans_accel.backends.cpu.narrow.sorting import sort_slab
+from kmeans_accel.backends.cpu.narrow.tiles import (
+    BLOCK,
+    BLOCK_TILES,
+    Tiles,
+    enclose_block,
+    pack_block,
+    prepare_block,
+)
+from kmeans_accel.backends.cpu.native import I32, LINE, aligned, padded, pieces
+from kmeans_accel.backends.cpu.path import Nearness, gain_bounds, memory_allowance
+from kmeans_accel.backends.cpu.simd import TILE
+from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.sums import new_labels
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.protocol import Floats, Job
+
+# A slab is sorted within a core's cache, but must hold many tiles for each centre.
+_LEAST_SLAB_ROWS, _SLAB_ROWS_PER_CENTER = 1 << 16, 64
+# Sorting pays when a row's full pass costs this many cycles: for a fit, and for one pass.
+_SORT_FOR_FIT, _SORT_FOR_PASS = 8, 100
+# Boxes are dropped when they leave this share of the centres.
+_USELESS_PRUNING = 0.7
+
+
+def pass_cost(d: int, k: int) -> float:
+    """Rough cycles to measure one row against k centres."""
+    return k * (2 * d + 5) / TILE
+
+
+class NarrowPath:
+    def __init__(self, team: Team, source: Source, frame: Frame, job: Job) -> None:
+        n, d, k = source.n, source.d, job.n_clusters
+        count = pieces(n, TILE)
+        self.team = team
+        self.tiles = tiles = Tiles(
+            source=source,
+            frame=frame,
+            count=count,
+            wild=np.zeros(1, np.int64),
+            pack=pack_block,
+            enclose=enclose_block,
+            block_size=source.buffer_size
+            + padded(4 * (BLOCK * d + BLOCK_TILES * (2 * d + 1)), LINE),
+        )
+        self._proposal = ProposalJob(tiles=tiles)
+        fits_memory = n * (4 * d + 8) <= memory_allowance(source)
+        sorts = (
+            pass_cost(d, k) >= (_SORT_FOR_FIT if job.fitting else _SORT_FOR_PASS) and n > 4 * TILE
+        )
+        if fits_memory and (sorts or job.fitting):
+            tiles.cells = aligned(count * TILE * d, np.float32)
+            tiles.boxes = np.empty((count, 2 * d + 1), np.float32)
+        if fits_memory and sorts:
+            self._sort(k)
+        elif job.fitting:
+            team.run(prepare_block, tiles, pieces(n, BLOCK), BLOCK * (5 + d), tiles.block_size)
+
+    def _sort(self, k: int) -> None:
+        tiles, source = self.tiles, self.tiles.source
+        wanted = max(_LEAST_SLAB_ROWS, _SLAB_ROWS_PER_CENTER * k)
+        # A power of two, and few enough that a slab's cells have int32 places.
+        tiles.slab_rows = 1 << min((wanted - 1).bit_length(), 24)
+        tiles.order = np.empty(tiles.count * TILE, np.int32)
+        rows = min(tiles.slab_rows, len(tiles.order))
+        slabs, cost = pieces(source.n, rows), rows * (50 + 2 * source.d)
+        self.team.run(sort_slab, tiles, slabs, cost, max(5 * rows, source.buffer_size))
+
+    @property
+    def largest_cell(self) -> float:
+        return np.inf if self.tiles.wild[0] else self.tiles.frame.reach
+
+    def framed_columns(self, centers: Source) -> NDArray[Any]:
+        """Centres in the frame, a column to a line. Those past float32's range become infinite."""
+        frame, k = self.tiles.frame, centers.n
+        columns = np.full((centers.d, padded(k, LANES) + LANES), np.inf, np.float32)
+        with np.errstate(over="ignore"):
+            columns[:, :k] = ((centers.array - frame.origin[: centers.d]) * frame.scale).T
+        return columns
+
+    def assigner(self, labels: I32, k: int) -> "_NarrowAssigner":
+        return _NarrowAssigner(self, labels, k)
+
+    def nearness(self) -> Nearness:
+        tiles = self.tiles
+        return Nearness(order=tiles.order, slab_rows=tiles.slab_rows, scale=tiles.frame.scale)
+
+    def propose(self, nearness: Nearness) -> tuple[Floats, Floats]:
+        job, tiles, source = self._proposal, self.tiles, self.tiles.source
+        if nearness.weights is not None and job.placed_weights is None:
+            job.placed_weights = self._by_position(nearness.weights)
+        job.nearness = nearness
+        job.columns = self.framed_columns(nearness.candidates)
+        job.stride = job.columns.shape[1]
+        spans, count = pieces(source.n, SPAN * BLOCK), nearness.candidates.n
+        job.gains = np.empty((spans, count, 2))
+        self.team.run(
+            propose_span, job, spans, SPAN * BLOCK * pass_cost(source.d, count), tiles.block_size
+        )
+        estimates, errors = job.gains.sum(axis=0).T
+        return gain_bounds(estimates - errors, estimates + errors, tiles.frame.scale)
+
+    def _by_position(self, weights: Floats) -> Floats:
+        tiles, placed = self.tiles, np.zeros(self.tiles.count * TILE)
+        placed[: len(weights)] = weights
+        if tiles.order is not None:
+            for start in range(0, len(weights), tiles.slab_rows):
+                slab = slice(start, start + tiles.slab_rows)
+                placed[slab] = placed[slab][tiles.order[slab]]
+        return placed
+
+
+class _NarrowAssigner:
+    def __init__(self, path: NarrowPath, labels: I32, k: int) -> None:
+        tiles = path.tiles
+        self._path = path
+        self._job = NarrowJob(
+            tiles=tiles,
+            every_center=np.arange(k, dtype=np.int32),
+            labels=labels,
+            placed=labels if tiles.order is None else new_labels(tiles.source.n),
+            shortlist=shortlist_centers if k > 2 else None,
+            measured=np.zeros(1, np.int64),
+        )
+
+    def assign(self, centers: Source) -> None:
+        job, tiles = self._job, self._job.tiles
+        n, d, k = tiles.source.n, centers.d, centers.n
+        job.centers = centers
+        job.columns = self._path.framed_columns(centers)
+        job.stride = job.columns.shape[1]
+        job.measured[0] = 0
+        cost, scratch_size = (
+            BLOCK * (1 + pass_cost(d, k)),
+            tiles.block_size + 4 * (2 + d) * job.stride,
+        )
+        self._path.team.run(assign_block, job, pieces(n, BLOCK), cost, scratch_size)
+        if job.shortlist and job.measured[0] > _USELESS_PRUNING * k * tiles.count:
+            job.shortlist = None

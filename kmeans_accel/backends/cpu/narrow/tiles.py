@@ -1,0 +1,129 @@
+"""The float32 copy of narrow rows: tiles stored column by column, each with its bounding box."""
+
+from typing import Any
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.frame import ROUNDOFF, TINY, WILD, Frame, framed_cells
+from kmeans_accel.backends.cpu.native import F32, I32, I64, U8, Bundle, Kernel, helper
+from kmeans_accel.backends.cpu.operations import at, call, local, low_bits, present, view
+from kmeans_accel.backends.cpu.simd import (
+    TILE,
+    bits,
+    full,
+    greatest,
+    least,
+    load,
+    minimum,
+    multiply_add,
+    sqrt,
+    store,
+    transpose,
+)
+from kmeans_accel.backends.cpu.source import Source, row_at
+
+BLOCK_TILES = 16
+BLOCK = BLOCK_TILES * TILE
+
+_SQUARE = LANES * LANES
+_UNDERFLOW = TINY**0.5
+
+
+class Tiles(Bundle):
+    source: Source
+    frame: Frame
+    count: int
+    cells: F32
+    """By tile, column and row; the last row fills the last tile. None if nothing is kept."""
+    boxes: F32
+    """By tile: d least values, d greatest values, and the slack (see `enclose_block`)."""
+    order: I32
+    """The row at each position, counted from the start of its slab; None if not sorted."""
+    slab_rows: int
+    wild: I64
+    """Set to 1 once a wild row is seen."""
+    pack: Kernel
+    enclose: Kernel
+    block_size: int
+    """Scratch bytes for reading a row and, if nothing is kept, holding a block."""
+
+
+@Kernel
+def pack_block(tiles: Tiles, block: int, cells: F32, scratch: U8) -> None:
+    """Write a block's rows to `cells`, in the frame."""
+    source, square = tiles.source, local(np.float32, _SQUARE)
+    d, first = source.d, block * BLOCK
+    for start in range(0, minimum(BLOCK, tiles.count * TILE - first), LANES):
+        target = at(cells, (start & -TILE) * d + (start & (TILE - 1)))
+        for column in range(0, d, LANES):
+            for r in range(LANES):
+                row = row_at(source, minimum(first + start + r, source.n - 1), scratch)
+                store(square, r * LANES, framed_cells(tiles.frame, source, row, column))
+            transpose(square)
+            for offset in range(minimum(LANES, d - column)):
+                store(target, (column + offset) * TILE, load(square, offset * LANES, LANES))
+
+
+@Kernel
+def enclose_block(tiles: Tiles, block: int, cells: F32, boxes: F32) -> None:
+    """Write each tile's box and slack.
+
+    Rounding moves a row x and a centre c by at most u|x| and u|c| ≤ u(|x| + D), where D is their
+    distance and u is ROUNDOFF. So D changes by at most uD + 2u|x|. The slack is twice the second
+    term for the tile's longest row, with room to spare: once for each of two distances compared.
+    """
+    d = tiles.source.d
+    for tile in range(minimum(BLOCK_TILES, tiles.count - block * BLOCK_TILES)):
+        box, squares = at(boxes, tile * (2 * d + 1)), full(0, np.float32, TILE)
+        for column in range(d):
+            values = load(cells, (tile * d + column) * TILE, TILE)
+            box[column], box[d + column] = least(values), greatest(values)
+            squares = multiply_add(values, values, squares)
+        box[2 * d] = 5 * ROUNDOFF * sqrt(greatest(squares)) + _UNDERFLOW
+        if bits(squares < WILD * WILD) != low_bits(TILE):
+            box[2 * d] = np.inf
+            tiles.wild[0] = 1
+
+
+@helper
+def fetch_block(tiles: Tiles, block: int, scratch: U8) -> Any:
+    """A block's cells and boxes: the kept ones, or else made now, in the scratch."""
+    d = tiles.source.d
+    if present(tiles.cells):
+        return at(tiles.cells, block * BLOCK * d), at(
+            tiles.boxes, block * BLOCK_TILES * (2 * d + 1)
+        )
+    cells = view(at(scratch, tiles.source.buffer_size), np.float32)
+    boxes = at(cells, BLOCK * d)
+    call(tiles.pack, tiles, block, cells, scratch)
+    call(tiles.enclose, tiles, block, cells, boxes)
+    return cells, boxes
+
+
+@helper
+def tile_distances(cells: F32, d: int, center: F32, stride: int) -> Any:
+    """The squared distances from a tile's rows to a centre whose cells lie `stride` apart.
+
+    Each is within (d + 2) ROUNDOFF, relatively, of that between the rounded points.
+    """
+    squares = full(0, np.float32, TILE)
+    for column in range(d):
+        gap = load(cells, column * TILE, TILE) - center[column * stride]
+        squares = multiply_add(gap, gap, squares)
+    return squares
+
+
+@helper
+def stretch(d: int) -> Any:
+    """A factor that covers the relative errors of two compared distances (not squared)."""
+    return np.float32(1 + (d + 16) * 2 * ROUNDOFF)
+
+
+@Kernel
+def prepare_block(tiles: Tiles, block: int, scratch: U8) -> None:
+    """Make a block's tiles: to keep, or else only to look for wild rows."""
+    cells, boxes = fetch_block(tiles, block, scratch)
+    if present(tiles.cells):
+        call(tiles.pack, tiles, block, cells, scratch)
+        call(tiles.enclose, tiles, block, cells, boxes)

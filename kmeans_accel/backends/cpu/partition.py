@@ -1,0 +1,117 @@
+"""The CPU's `Partition`: a path's labels, and the sums that follow them."""
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.measures import defined_distances, inertia
+from kmeans_accel.backends.cpu.merging import Merged, spread_labels
+from kmeans_accel.backends.cpu.native import I32
+from kmeans_accel.backends.cpu.pairwise import runner_up_distances
+from kmeans_accel.backends.cpu.path import Path
+from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.sums import ClusterSums, new_labels
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.protocol import Array, Floats, Indices, Outliers, Totals
+
+
+def _nearly_largest(values: Floats, count: int, slack: float) -> Indices:
+    """The positive values that reach the count-th largest, less a relative slack."""
+    bar = np.partition(values, -count)[-count] if count < len(values) else 0
+    return np.flatnonzero(values >= max(bar * (1 - slack), np.finfo(float).smallest_subnormal))
+
+
+def _largest(values: Floats, count: int) -> Indices:
+    """The `count` largest positive values in order, the first on a tie."""
+    reaching = _nearly_largest(values, count, 0)
+    return reaching[np.argsort(-values[reaching], kind="stable")[:count]]
+
+
+class CpuPartition:
+    _weights_are_counts = False
+
+    def __init__(
+        self, team: Team, path: Path, source: Source, weights: Floats | None, k: int
+    ) -> None:
+        self._team, self._source, self._weights, self._k = team, source, weights, k
+        self._labels = new_labels(source.n)
+        self._assigner = path.assigner(self._labels, k)
+        self._sums = ClusterSums(team, source, weights, self._weights_are_counts, self._labels, k)
+
+    def assign(self, centers: Array) -> Totals:
+        if centers.shape != (self._k, self._source.d):
+            raise ValueError(f"Expected {self._k} × {self._source.d} centres, not {centers.shape}.")
+        self._centers = Source(np.array(centers, order="C"))
+        self._assigner.assign(self._centers)
+        return self._sums.update()
+
+    def farthest(self, count: int) -> Outliers:
+        rough = self._distances()
+        if self._weights is not None:
+            rough[self._weights == 0] = 0
+        rows = _nearly_largest(rough, count, (self._source.d + 2) * 2.0**-50)
+        distances = defined_distances(self._team, self._source, self._centers, self._labels, rows)
+        order = _largest(distances, count)
+        return Outliers(rows[order], self._labels[rows[order]].astype(np.int64), distances[order])
+
+    def means_without(self, outliers: Outliers) -> Array:
+        donors, places = np.unique(outliers.clusters, return_inverse=True)
+        # The last entry serves the padding's label, -1.
+        renumbered = np.full(self._k + 1, -1, np.int32)
+        renumbered[donors] = np.arange(len(donors))
+        labels = renumbered[self._labels]
+        weights = self._remove(outliers.rows, labels)
+        sums = ClusterSums(self._team, self._source, weights, False, labels, len(donors))
+        return sums.update().means[places]
+
+    def errors(self) -> Floats:
+        return self._by_cluster(self._distances())
+
+    def removal_costs(self) -> Floats:
+        runners_up = runner_up_distances(self._team, self._source, self._centers, self._labels)
+        return self._by_cluster(np.maximum(runners_up - self._distances(), 0))
+
+    def inertia(self) -> float:
+        return inertia(self._team, self._source, self._centers, self._labels, self._weights)
+
+    def labels(self) -> I32:
+        return self._labels[: self._source.n]
+
+    def _remove(self, rows: Indices, labels: I32) -> Floats | None:
+        """Take rows out, through these labels or the weights returned."""
+        labels[rows] = -1
+        return self._weights
+
+    def _distances(self) -> Floats:
+        distances = np.empty(self._source.n)
+        inertia(self._team, self._source, self._centers, self._labels, distances=distances)
+        return distances
+
+    def _by_cluster(self, values: Floats) -> Floats:
+        weighted = values if self._weights is None else values * self._weights
+        return np.bincount(self._labels[: len(values)], weighted, self._k).astype(np.float64)
+
+
+class MergedPartition(CpuPartition):
+    """Works on merged rows, and answers about the caller's."""
+
+    _weights_are_counts = True
+
+    def __init__(self, team: Team, path: Path, source: Source, merged: Merged, k: int) -> None:
+        super().__init__(team, path, source, merged.counts, k)
+        self._merged = merged
+
+    def farthest(self, count: int) -> Outliers:
+        merged, stand_ins = super().farthest(count), self._merged.stand_ins
+        ranks = np.full(self._source.n, -1, np.int32)
+        ranks[merged.rows] = np.arange(len(merged.rows))
+        ranks = spread_labels(self._team, ranks, stand_ins)
+        copies = np.flatnonzero(ranks >= 0)
+        rows = copies[_largest(merged.distances[ranks[copies]], count)]
+        return Outliers(rows, merged.clusters[ranks[rows]], merged.distances[ranks[rows]])
+
+    def labels(self) -> I32:
+        return spread_labels(self._team, self._labels, self._merged.stand_ins)
+
+    def _remove(self, rows: Indices, labels: I32) -> Floats:
+        counts = self._merged.counts.copy()
+        np.subtract.at(counts, self._merged.stand_ins[rows], 1)
+        return counts

@@ -1,0 +1,71 @@
+"""What the ways of finding nearest centres have in common."""
+
+from typing import Protocol
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.native import F32, F64, I32, I64, Bundle
+from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.protocol import Floats
+
+_SPARE_BYTES = 40 << 20
+
+
+class Nearness(Bundle):
+    """Seeding's state. Rows are taken a tile at a time, in the order of the path's positions."""
+
+    source: Source
+    weights: F64
+    distances: F64
+    """By row: the distance to the nearest centre so far."""
+    order: I32
+    """The row at each position, counted from the start of its slab; None if they are the same."""
+    slab_rows: int
+    scale: float
+    ceilings: F32
+    """By position: the distance in the frame, rounded up. Zero past the last row."""
+    tile_ceilings: F32
+    candidates: Source
+    hits: I64
+    """By candidate and tile: a bit for each row that the candidate may be nearer to."""
+    tiles: int
+
+
+class Assigner(Protocol):
+    def assign(self, centers: Source) -> None:
+        """Bring the labels that this was made for up to date. The centres must not change after."""
+
+
+class Path(Protocol):
+    """A screen over one set of rows."""
+
+    @property
+    def largest_cell(self) -> float:
+        """A bound on the magnitudes in the rows seen so far. Infinite if one may be NaN."""
+
+    def assigner(self, labels: I32, k: int) -> Assigner: ...
+
+    def nearness(self) -> Nearness:
+        """A bundle with this path's `order`, `slab_rows` and `scale` filled in."""
+
+    def propose(self, nearness: Nearness) -> tuple[Floats, Floats]:
+        """Fill in `hits`, and bound each candidate's gain from below and above."""
+
+
+def gain_bounds(low: Floats, high: Floats, scale: float) -> tuple[Floats, Floats]:
+    """Bounds summed in float32 in the frame, as true bounds in the data's units.
+
+    Wild rows make them infinite or NaN, and then they say nothing.
+    """
+    known = np.isfinite(high - low)
+    unit = scale**-2
+    return np.where(known, low * (unit * (1 - 1e-5)), 0), np.where(
+        known, high * (unit * (1 + 1e-5)), np.inf
+    )
+
+
+def memory_allowance(source: Source) -> int:
+    """Bytes that a path may keep, beside labels and seeding's distances."""
+    if source.single and source.d >= 64:
+        return source.n * (source.row_bytes // 2 - 20) + _SPARE_BYTES
+    return source.n * (2 * source.row_bytes + 8) + _SPARE_BYTES

@@ -1,0 +1,82 @@
+"""The register tile: a few rows times a panel of centres, in int8, float32 or float64."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from kmeans_accel.backends.cpu.chip import LANES, VNNI
+from kmeans_accel.backends.cpu.operations import INT64, Site, emit_prefetch, no_result, operation
+from kmeans_accel.backends.cpu.simd import broadcast, suffix, vector_address
+
+PANEL = 2 * LANES
+"""Centres in a panel of 32-bit words: two registers. Of float64, a panel holds half as many."""
+
+ROWS = 8 if LANES == 16 else 5
+"""Rows in a tile. Their totals, the panel's two registers and three spare fill 16 registers;
+with 32 registers, eight row addresses are the limit."""
+
+ROW_LEVELS = 127 if VNNI else 63
+"""The largest quantised row value. Without VNNI two products must fit in 16 bits."""
+
+
+def _multiply_add(site: Site, totals: Any, row: Any, centers: Any) -> Any:
+    """An int32 lane packs four unsigned bytes of the row, or four signed bytes of a centre."""
+    builder, result, width = site.builder, totals.type, 32 * LANES
+    if not isinstance(result.element, ir.IntType):
+        return site.call(f"llvm.fmuladd.{suffix(result)}", result, row, centers, totals)
+    if VNNI:
+        return site.call(f"llvm.x86.avx512.vpdpbusd.{width}", result, totals, row, centers)
+    octets, shorts = (ir.VectorType(ir.IntType(size), width // size) for size in (8, 16))
+    add_pairs, add_quads = (
+        ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512")
+        if LANES == 16
+        else ("avx2.pmadd.ub.sw", "avx2.pmadd.wd")
+    )
+    operands = (builder.bitcast(operand, octets) for operand in (row, centers))
+    pairs = site.call(f"llvm.x86.{add_pairs}", shorts, *operands)
+    quads = site.call(f"llvm.x86.{add_quads}", result, pairs, shorts([1] * shorts.count))
+    return builder.add(totals, quads)
+
+
+@operation(no_result)
+def multiply_tile(
+    site: Site, rows: Any, members: Any, depth: Any, panel: Any, out: Any, registers: Any
+) -> None:
+    """Write the products of rows `members[:ROWS]` with a panel to `out`, row by row.
+
+    A row is `depth` words, and a panel is `depth` lines of two registers. If the constant
+    `registers` is 1, only the first is multiplied and the other gives zeros. Meanwhile the next
+    rows in `members` are prefetched, so 8 more entries must be readable.
+    """
+    builder = site.builder
+    lanes = 32 * LANES // site.signature.args[0].dtype.bitwidth
+    vector_type = ir.VectorType(rows.type.pointee, lanes)
+    used = range(site.signature.args[5].literal_value)
+
+    def row_address(member: Any) -> Any:
+        row = builder.sext(builder.load(builder.gep(members, [member])), INT64)
+        return builder.gep(rows, [builder.mul(row, depth)])
+
+    starts = [row_address(INT64(r)) for r in range(ROWS)]
+    # Python's loops unroll the tile, and LLVM then keeps every total in a register.
+    totals = [
+        [cgutils.alloca_once_value(builder, vector_type(None)) for _ in range(2)] for _ in starts
+    ]
+    with cgutils.for_range(builder, depth) as loop:
+        word = loop.index
+        line = builder.gep(panel, [builder.mul(word, INT64(2 * lanes))])
+        centers = [
+            builder.load(vector_address(builder, line, INT64(v * lanes), vector_type), align=1)
+            for v in used
+        ]
+        upcoming = row_address(builder.add(builder.and_(word, INT64(7)), INT64(ROWS)))
+        emit_prefetch(site, builder.gep(upcoming, [word]))
+        for start, row_totals in zip(starts, totals, strict=True):
+            cell = broadcast(builder, builder.load(builder.gep(start, [word])), lanes)
+            for v in used:
+                updated = _multiply_add(site, builder.load(row_totals[v]), cell, centers[v])
+                builder.store(updated, row_totals[v])
+    for position, each in enumerate(each for row_totals in totals for each in row_totals):
+        target = vector_address(builder, out, INT64(position * lanes), vector_type)
+        builder.store(builder.load(each), target, align=1)

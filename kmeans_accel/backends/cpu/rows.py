@@ -1,0 +1,114 @@
+"""The CPU's `Rows`, and the choice of a path by shape."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.backends.cells import check_cells, largest_safe_value
+from kmeans_accel.backends.cpu.direct import DirectPath
+from kmeans_accel.backends.cpu.exact import distance_cost
+from kmeans_accel.backends.cpu.frame import frame_of
+from kmeans_accel.backends.cpu.layout import readable
+from kmeans_accel.backends.cpu.measures import inertia, moments
+from kmeans_accel.backends.cpu.merging import merge_equal_rows
+from kmeans_accel.backends.cpu.narrow.path import NarrowPath
+from kmeans_accel.backends.cpu.native import I32
+from kmeans_accel.backends.cpu.pairwise import distance_matrix
+from kmeans_accel.backends.cpu.partition import CpuPartition, MergedPartition
+from kmeans_accel.backends.cpu.path import Path
+from kmeans_accel.backends.cpu.seeder import CpuSeeder
+from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.sums import new_labels
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.cpu.wide.path import WidePath
+from kmeans_accel.backends.protocol import Array, Floats, Indices, Job, Moments, center_dtype
+
+# Cycles of plain float64 work below which a screen's set-up is not repaid: in a fit, in one pass.
+_DIRECT_FIT, _DIRECT_PASS = 100_000, 400_000
+# So few rows are measured sooner than the centres are packed.
+_DIRECT_ROWS = 4
+
+
+def choose_path(team: Team, source: Source, job: Job) -> Path:
+    n, d, k = source.n, source.d, job.n_clusters
+    if n <= _DIRECT_ROWS or n * k * distance_cost(d) < (
+        _DIRECT_FIT if job.fitting else _DIRECT_PASS
+    ):
+        return DirectPath(team, source)
+    if d <= 16 or (d <= 48 and d * k <= 1024):
+        return NarrowPath(team, source, frame_of(source.array), job)
+    return WidePath(team, source, frame_of(source.array), job)
+
+
+class CpuRows:
+    backend = "cpu"
+
+    def __init__(
+        self, X: NDArray[Any], weights: Floats | None, job: Job, n_threads: int | None = None
+    ) -> None:
+        self.shape: tuple[int, int] = X.shape
+        self.dtype, self.weights = center_dtype(X.dtype), weights
+        self._team = team = Team(n_threads)
+        self._safe_value = largest_safe_value(self.shape, weights)
+        self._given = self._source = Source(readable(team, X))
+        if job.fitting:
+            self._merged = merge_equal_rows(team, self._given) if weights is None else None
+            if self._merged:
+                self._source = Source(self._merged.rows)
+            self._path = choose_path(team, self._source, job)
+            self._check(self._path)
+
+    def moments(self) -> Moments:
+        return moments(self._team, self._given)
+
+    def take(self, indices: Indices) -> Array:
+        return self._given.array[indices].astype(self.dtype, copy=False)
+
+    def seeder(self) -> CpuSeeder:
+        if self._merged:
+            return CpuSeeder(
+                self._team, self._path, self._source, self._merged.counts, self._merged.stand_ins
+            )
+        return CpuSeeder(self._team, self._path, self._source, self.weights, None)
+
+    def partition(self, n_clusters: int) -> CpuPartition:
+        if self._merged:
+            return MergedPartition(self._team, self._path, self._source, self._merged, n_clusters)
+        return CpuPartition(self._team, self._path, self._source, self.weights, n_clusters)
+
+    def nearest(self, centers: Array) -> I32:
+        return self._nearest(self._as_source(centers))
+
+    def inertia(self, centers: Array) -> float:
+        source = self._as_source(centers)
+        return inertia(self._team, self._given, source, self._nearest(source), self.weights)
+
+    def transform(self, centers: Array) -> Array:
+        matrix, suspect = distance_matrix(
+            self._team, self._given, self._as_source(centers), self._safe_value
+        )
+        if suspect:
+            check_cells(self._given.array, self._safe_value)
+        return matrix
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def _nearest(self, centers: Source) -> I32:
+        path = choose_path(self._team, self._given, Job(centers.n, fitting=False))
+        labels = new_labels(self._given.n)
+        path.assigner(labels, centers.n).assign(centers)
+        self._check(path)
+        return labels[: self._given.n]
+
+    def _as_source(self, centers: Array) -> Source:
+        if centers.shape[1] != self.shape[1]:
+            raise ValueError(
+                f"Expected centres of {self.shape[1]} columns, not {centers.shape[1]}."
+            )
+        return Source(np.require(centers, center_dtype(centers.dtype), "CA"))
+
+    def _check(self, path: Path) -> None:
+        if not path.largest_cell <= self._safe_value:
+            check_cells(self._given.array, self._safe_value)

@@ -1,0 +1,104 @@
+"""The caller's rows, as kernels read them: in place, whatever their dtype."""
+
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.native import F64, LINE, U8, Bundle, Kernel, helper, padded
+from kmeans_accel.backends.cpu.operations import at, call, prefetch, view
+from kmeans_accel.backends.cpu.simd import HALF, convert, load
+
+
+class Source(Bundle):
+    """Rows whose cells are adjacent and in native byte order."""
+
+    n: int
+    d: int
+    start: int
+    stride: int
+    row_bytes: int
+    single: int
+    """Whether `row_at` gives float32. Otherwise it gives float64."""
+    widen: Kernel
+    """For any other dtype: turns one row into float64."""
+    buffer_size: int
+    """Bytes at the start of a kernel's scratch that `row_at` may write."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        n, d = array.shape
+        super().__init__(
+            n=n,
+            d=d,
+            start=array.ctypes.data,
+            stride=array.strides[0],
+            row_bytes=d * array.itemsize,
+            single=array.dtype == np.float32,
+            widen=None if array.dtype.char in "fd" else _widener(array.dtype),
+            buffer_size=padded(8 * d, LINE),
+        )
+        vars(self)["array"] = array
+
+
+@cache
+def _widener(dtype: np.dtype[Any]) -> Kernel:
+    if dtype == np.float16:
+        return _widen_halves
+
+    def widen(row: Annotated[Any, dtype.type], d: int, out: F64) -> None:  # type: ignore[name-defined]
+        for column in range(d):
+            out[column] = row[column]
+
+    return Kernel(widen, dtype.name)
+
+
+@Kernel
+def _widen_halves(row: Annotated[Any, np.uint16], d: int, out: F64) -> None:
+    """Numba has no float16: move the bits into a float64, and scale to fix the exponent."""
+    for column in range(d):
+        half = np.int64(row[column])
+        special = 0x7FF << 52 if half & 0x7C00 == 0x7C00 else 0
+        moved = (half & 0x8000) << 48 | (half & 0x7FFF) << 42 | special
+        out[column] = np.int64(moved).view(np.float64) * 2.0 ** (1023 - 15)
+
+
+@helper
+def row_at(source: Source, i: int, scratch: U8) -> U8:
+    """Row i, for `cells` and `cell`. It lasts until the next call with the same scratch."""
+    row = view(source.start + i * source.stride, np.uint8)
+    if source.widen:
+        call(source.widen, row, source.d, scratch)
+        return scratch
+    return row
+
+
+@helper
+def cells(source: Source, row: U8, column: int) -> Any:
+    """LANES cells from this column on, as float64, with zeros past the row's end."""
+    if source.single:
+        return convert(load(view(row, np.float32), column, LANES, source.d), np.float64)
+    return load(view(row, np.float64), column, LANES, source.d)
+
+
+@helper
+def half_cells(source: Source, row: U8, column: int) -> Any:
+    """As `cells`, but one register of them."""
+    if source.single:
+        return convert(load(view(row, np.float32), column, HALF, source.d), np.float64)
+    return load(view(row, np.float64), column, HALF, source.d)
+
+
+@helper
+def cell(source: Source, row: U8, column: int) -> Any:
+    if source.single:
+        return np.float64(view(row, np.float32)[column])
+    return view(row, np.float64)[column]
+
+
+@helper
+def prefetch_row(source: Source, i: int) -> None:
+    row = view(source.start + i * source.stride, np.uint8)
+    for offset in range(0, source.row_bytes + LINE - 1, LINE):
+        prefetch(at(row, offset))

@@ -1,0 +1,260 @@
+"""Cluster sums, kept up to date from the rows that moved.
+
+The rows are cut into slabs by shape alone. Each slab has its own sums, which take its moves in row
+order, and slabs are added in order: the bits cannot depend on the threads.
+
+Each sum is a pair of float64, the rounded sum and the rounding errors so far. That makes means
+correctly rounded in all but freak cases, so equal rows give that very row, and a row that passes
+through a cluster leaves about 2⁻¹⁰⁶ of itself behind. If even that could show, the cluster is
+summed afresh. The weight is summed as one more column, of ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.native import (
+    F64,
+    I32,
+    I64,
+    U8,
+    Bundle,
+    Kernel,
+    aligned,
+    helper,
+    padded,
+    pieces,
+)
+from kmeans_accel.backends.cpu.operations import at, fetch_add, local, lowest_bit, present, view
+from kmeans_accel.backends.cpu.simd import (
+    HALF,
+    TILE,
+    absolute,
+    bits,
+    full,
+    fused_multiply_add,
+    greatest,
+    lane_numbers,
+    load,
+    maximum,
+    minimum,
+    store,
+    where,
+)
+from kmeans_accel.backends.cpu.source import Source, half_cells, prefetch_row, row_at
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.protocol import Floats, Totals
+
+_MOST_SLABS = 64
+_SLAB_BYTES = 24 << 20
+# Adding up a slab's sums must stay cheap beside reading the few percent of its rows that move.
+_SLAB_ROWS, _SLAB_ROWS_PER_CLUSTER = 8192, 128
+# One task's sums should fit in a core's L2 cache.
+_TASK_BYTES = 512 << 10
+# Moves are listed this many rows at a time, so that their rows can be prefetched.
+_WINDOW = 4096
+_PREFETCH_BYTES = 2048
+# A cluster is summed afresh when its sums or weight have shrunk this far below their peak.
+_SHRUNK = 2.0**-20
+_CLUSTERS_PER_BLOCK = 8
+
+
+class _Ledger(Bundle):
+    source: Source
+    weights: F64
+    weights_are_counts: int
+    k: int
+    labels: I32
+    counted: I32
+    """The labels that the sums reflect, -1 for a row that is in none."""
+    slabs: int
+    slab_rows: int
+    parts: int
+    """Tasks per slab, each with a range of the clusters."""
+    record: int
+    """Values per slab and cluster: a register of sums, one of their errors, and so on."""
+    sums: F64
+    tallies: I64
+    """For each slab and cluster: its size, and whether it changed since the last means."""
+    moved: I64
+    shrunk: U8
+    peaks: F64
+    """For each cluster, the largest sum and the largest weight since it was summed afresh."""
+    means: F64
+    cluster_weights: F64
+    sizes: I64
+
+
+@helper
+def _accumulate(pair: F64, term: Any, error: Any) -> None:
+    """Knuth's two-sum: add a register of terms, and keep what rounding drops."""
+    before = load(pair, 0, HALF)
+    after = before + term
+    added = after - before
+    dropped = (before - (after - added)) + (term - added)
+    store(pair, 0, after)
+    store(pair, HALF, load(pair, HALF, HALF) + (dropped + error))
+
+
+@helper
+def _add_row(job: _Ledger, record: F64, row: U8, weight: float) -> None:
+    source = job.source
+    for column in range(0, source.d + 1, HALF):
+        values = where(lane_numbers(HALF) == source.d - column, 1, half_cells(source, row, column))
+        term, error = values * weight, full(0, np.float64, HALF)
+        if present(job.weights):
+            error = fused_multiply_add(values, weight, error - term)
+        _accumulate(at(record, 2 * column), term, error)
+
+
+@Kernel
+def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
+    source, slab, part = job.source, task // job.parts, task % job.parts
+    low, high = part * job.k // job.parts, (part + 1) * job.k // job.parts
+    ahead = 1 + _PREFETCH_BYTES // maximum(source.row_bytes, 128)
+    end = minimum((slab + 1) * job.slab_rows, source.n)
+    moves, moved = local(np.int32, _WINDOW), 0
+    for window in range(slab * job.slab_rows, end, _WINDOW):
+        count = 0
+        for first in range(window, minimum(window + _WINDOW, end), TILE):
+            old, new = load(job.counted, first, TILE), load(job.labels, first, TILE)
+            ours = ((old >= low) & (old < high)) | ((new >= low) & (new < high))
+            changed = bits((old != new) & ours)
+            while changed:
+                moves[count] = first - window + lowest_bit(changed)
+                count += 1
+                changed &= changed - 1
+        for move in range(count):
+            prefetch_row(source, window + moves[minimum(move + ahead, count - 1)])
+            i = window + moves[move]
+            weight = job.weights[i] if present(job.weights) else 1.0
+            rows = np.int64(weight) if job.weights_are_counts else 1
+            row = row_at(source, i, scratch)
+            for sign in range(-1, 2, 2):
+                j = job.labels[i] if sign > 0 else job.counted[i]
+                if (j >= low) & (j < high):
+                    moved += rows * (sign > 0)
+                    if weight > 0:
+                        place = slab * job.k + j
+                        _add_row(job, at(job.sums, place * job.record), row, sign * weight)
+                        job.tallies[2 * place] += sign * rows
+                        job.tallies[2 * place + 1] = 1
+            if job.parts == 1:
+                job.counted[i] = job.labels[i]
+    fetch_add(job.moved, moved)
+
+
+@Kernel
+def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
+    d, pairs = job.source.d, view(scratch, np.float64)
+    zero = full(0, np.float64, HALF)
+    for j in range(block * _CLUSTERS_PER_BLOCK, minimum((block + 1) * _CLUSTERS_PER_BLOCK, job.k)):
+        size = changed = 0
+        for slab in range(job.slabs):
+            tally = at(job.tallies, 2 * (slab * job.k + j))
+            size += tally[0]
+            changed |= tally[1]
+            tally[1] = 0
+        if not changed:
+            continue
+        largest = zero
+        for column in range(0, d + 1, HALF):
+            pair = at(pairs, 2 * column)
+            store(pair, 0, full(0, np.float64, LANES))
+            magnitude = zero
+            for slab in range(job.slabs):
+                part = at(job.sums, (slab * job.k + j) * job.record + 2 * column)
+                term, error = load(part, 0, HALF), load(part, HALF, HALF)
+                _accumulate(pair, term, error)
+                magnitude = maximum(magnitude, absolute(term + error))
+            largest = maximum(largest, where(lane_numbers(HALF) < d - column, magnitude, 0))
+        place = 2 * d - d % HALF
+        weight = pairs[place] + pairs[place + HALF]
+        weight_error = (pairs[place] - weight) + pairs[place + HALF]
+        for column in range(0, d, HALF):
+            sums, errors = load(pairs, 2 * column, HALF), load(pairs, 2 * column + HALF, HALF)
+            rough = (sums + errors) / weight
+            rest = fused_multiply_add(rough, -weight, sums) + (errors - rough * weight_error)
+            store(at(job.means, j * d), column, rough + rest / weight if size else zero, d)
+        job.sizes[j], job.cluster_weights[j] = size, weight if size else 0.0
+        peaks, extent = at(job.peaks, 2 * j), greatest(largest)
+        peaks[0], peaks[1] = maximum(peaks[0], extent), maximum(peaks[1], weight)
+        job.shrunk[j] = (extent < _SHRUNK * peaks[0]) | (weight < _SHRUNK * peaks[1])
+
+
+def new_labels(n: int) -> I32:
+    """Labels for rows that are in no cluster yet, padded to whole tiles."""
+    return aligned(padded(n, TILE), np.int32, -1)
+
+
+class ClusterSums:
+    """The totals of `labels`, an array from `new_labels` that its owner keeps changing."""
+
+    def __init__(
+        self,
+        team: Team,
+        source: Source,
+        weights: Floats | None,
+        weights_are_counts: bool,
+        labels: I32,
+        k: int,
+    ) -> None:
+        n, d = source.n, source.d
+        record = 2 * padded(d + 1, HALF)
+        slab_bytes = 8 * k * record
+        wanted = n // max(_SLAB_ROWS, _SLAB_ROWS_PER_CLUSTER * k)
+        slab_rows = padded(
+            pieces(n, max(1, min(wanted, _MOST_SLABS, _SLAB_BYTES // slab_bytes))), 64
+        )
+        slabs = pieces(n, slab_rows)
+        for_threads = 1 if team.size == 1 or n < _SLAB_ROWS else pieces(2 * team.size, slabs)
+        # Every part scans the slab's labels, which must stay cheap beside adding the rows.
+        for_cache = min(pieces(slab_bytes, _TASK_BYTES), 1 + d // 16)
+        self._team = team
+        self._ledger = _Ledger(
+            source=source,
+            weights=weights,
+            weights_are_counts=weights_are_counts,
+            k=k,
+            labels=labels,
+            counted=new_labels(n),
+            slabs=slabs,
+            slab_rows=slab_rows,
+            parts=min(k, max(for_threads, for_cache)),
+            record=record,
+            sums=aligned(slabs * k * record, np.float64, 0),
+            tallies=np.zeros((slabs, k, 2), np.int64),
+            moved=np.zeros(1, np.int64),
+            shrunk=np.zeros(k, np.uint8),
+            peaks=np.zeros((k, 2)),
+            means=np.zeros((k, d)),
+            cluster_weights=np.zeros(k),
+            sizes=np.zeros(k, np.int64),
+        )
+
+    def update(self) -> Totals:
+        """Catch up with the labels."""
+        ledger = self._ledger
+        moved = self._catch_up()
+        if np.count_nonzero(ledger.shrunk):
+            shrunk = ledger.shrunk.astype(bool)
+            ledger.sums.reshape(ledger.slabs, ledger.k, -1)[:, shrunk] = 0
+            ledger.tallies[:, shrunk] = 0, 1
+            ledger.peaks[shrunk] = 0
+            if ledger.sizes[shrunk].any():
+                ledger.counted[shrunk[ledger.counted]] = -1
+            self._catch_up()
+        return Totals(ledger.means, ledger.cluster_weights.copy(), ledger.sizes.copy(), moved)
+
+    def _catch_up(self) -> int:
+        ledger, source = self._ledger, self._ledger.source
+        ledger.moved[0] = 0
+        cost = ledger.slab_rows * (2 + source.d // 4) / ledger.parts
+        self._team.run(_apply_moves, ledger, ledger.slabs * ledger.parts, cost, source.buffer_size)
+        if ledger.parts > 1:
+            ledger.counted[:] = ledger.labels
+        cost = _CLUSTERS_PER_BLOCK * (50 + (2 + ledger.slabs) * ledger.record // 2)
+        blocks = pieces(ledger.k, _CLUSTERS_PER_BLOCK)
+        self._team.run(_find_means, ledger, blocks, cost, 8 * ledger.record)
+        return int(ledger.moved[0])

@@ -1,0 +1,119 @@
+"""Centres packed side by side in panels, and the screen of listed rows against one panel."""
+
+from typing import Any
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.frame import WILD
+from kmeans_accel.backends.cpu.native import F32, I32, U8, Bundle, Kernel, helper
+from kmeans_accel.backends.cpu.operations import at, call, local, view
+from kmeans_accel.backends.cpu.products import PANEL, ROWS, multiply_tile
+from kmeans_accel.backends.cpu.simd import convert, least, load, multiply_add, store
+from kmeans_accel.backends.cpu.wide.words import FACTS, NORM, RESIDUAL, SCALE, SQUARE, Packing
+
+WILD_CENTER = 32 * WILD
+"""From this norm on, a centre is known only to lie over half of it from every tame row."""
+
+ABSENT = 1e37
+"""The score of a panel's unused lanes."""
+
+_FACTOR, _BASE, _BY_RESIDUAL, _BY_NORM, _WIDTH, _BIAS = (line * PANEL for line in range(6))
+TERMS = 6 * PANEL
+"""Values per panel: a line of each of the terms above."""
+_PRODUCTS = ROWS * PANEL
+
+
+class Panels(Bundle):
+    packing: Packing
+    count: int
+    members: I32
+    """The centre in each slot. The slots from `packing.source.n` on are unused."""
+    words: I32
+    """By panel, word and lane."""
+    terms: F32
+    rounding: float
+    row_bias: int
+    stale: U8
+    """By slot: whether the centre has changed since it was packed."""
+    buffer_size: int
+    screen: Kernel
+
+
+@Kernel
+def pack_panel(job: Panels, panel: int, scratch: U8) -> None:
+    packing, depth = job.packing, job.packing.depth
+    words, facts = view(at(scratch, job.buffer_size), np.int32), local(np.float32, FACTS)
+    for lane in range(PANEL):
+        slot, terms = panel * PANEL + lane, at(job.terms, panel * TERMS + lane)
+        if slot >= packing.source.n:
+            terms[_BASE] = ABSENT
+            continue
+        if not job.stale[slot]:
+            continue
+        call(packing.pack, packing, np.int64(job.members[slot]), words, facts, scratch)
+        for word in range(depth):
+            job.words[(panel * depth + word) * PANEL + lane] = words[word]
+        level_sum = 0
+        for column in range(4 * depth if job.row_bias else 0):
+            level_sum += view(words, np.int8)[column]
+        view(terms, np.int32)[_BIAS] = level_sum * job.row_bias
+        tame = facts[SQUARE] < np.inf
+        terms[_FACTOR] = -2 * facts[SCALE]
+        terms[_BASE] = facts[SQUARE] * (1 - job.rounding) if tame else (WILD_CENTER / 2) ** 2
+        terms[_BY_RESIDUAL] = -2 * (facts[NORM] + facts[RESIDUAL])
+        terms[_BY_NORM] = -2 * facts[RESIDUAL]
+        terms[_WIDTH] = 2 * job.rounding * facts[SQUARE]
+
+
+def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
+    quantised = dtype is np.int32
+
+    def screen(
+        job: Panels,
+        panel: int,
+        words: I32,
+        facts: F32,
+        members: I32,
+        count: int,
+        scores: F32,
+        least_scores: F32,
+    ) -> None:
+        """Score `members[:count]`, which must be followed by 16 more valid entries.
+
+        A score is a lower bound on the squared distance, but for the row's own term.
+        """
+        depth, terms = job.packing.depth, at(job.terms, panel * TERMS)
+        rows, centers = view(words, dtype), view(at(job.words, panel * depth * PANEL), dtype)
+        products = local(dtype, _PRODUCTS)
+        for first in range(0, count, ROWS):
+            if job.packing.source.n - panel * PANEL <= LANES:
+                multiply_tile(rows, at(members, first), depth, centers, products, 1)
+            else:
+                multiply_tile(rows, at(members, first), depth, centers, products, 2)
+            for r in range(ROWS):
+                product, score = load(products, r * PANEL, PANEL), load(terms, _BASE, PANEL)
+                if quantised:
+                    row = at(facts, members[first + r] * FACTS)
+                    unbiased = convert(product - load(view(terms, dtype), _BIAS, PANEL), np.float32)
+                    score = multiply_add(load(terms, _BY_RESIDUAL, PANEL), row[RESIDUAL], score)
+                    score = multiply_add(load(terms, _BY_NORM, PANEL), row[NORM], score)
+                    score = multiply_add(unbiased * load(terms, _FACTOR, PANEL), row[SCALE], score)
+                else:
+                    score = multiply_add(convert(product, np.float32), -2, score)
+                store(scores, (first + r) * PANEL, score)
+                least_scores[first + r] = least(score)
+
+    return Kernel(screen, dtype.__name__)
+
+
+screen_bytes, screen_floats = _screen_kernel(np.int32), _screen_kernel(np.float32)
+
+
+@helper
+def upper_scores(job: Panels, panel: int, row: F32, scores: Any) -> Any:
+    """The upper bounds that go with these scores, but for the row's own term."""
+    terms = at(job.terms, panel * TERMS)
+    margin = load(terms, _BY_RESIDUAL, PANEL) * row[RESIDUAL]
+    margin = multiply_add(load(terms, _BY_NORM, PANEL), row[NORM], margin)
+    return multiply_add(margin, -2, scores + load(terms, _WIDTH, PANEL))

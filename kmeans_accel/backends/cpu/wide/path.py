@@ -1,0 +1,167 @@
+"""The wide path: which form of the screen to use, and how many bounds to keep."""
+
+import numpy as np
+
+from kmeans_accel.backends.cpu.chip import MULTIPLIES_BYTES
+from kmeans_accel.backends.cpu.frame import WILD, Frame
+from kmeans_accel.backends.cpu.native import I32, aligned, padded, pieces
+from kmeans_accel.backends.cpu.path import Nearness, gain_bounds, memory_allowance
+from kmeans_accel.backends.cpu.products import PANEL
+from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.cpu.wide.assign import (
+    NOTE,
+    DriftJob,
+    WideJob,
+    assign_block,
+    decide_block,
+    measure_drifts,
+)
+from kmeans_accel.backends.cpu.wide.grouping import neighbourly_order
+from kmeans_accel.backends.cpu.wide.propose import ProposalJob, propose_block
+from kmeans_accel.backends.cpu.wide.screen import (
+    LIST,
+    Screen,
+    new_panels,
+    new_screen,
+    pack_centers,
+    pack_rows,
+)
+from kmeans_accel.backends.cpu.wide.words import FACTS
+from kmeans_accel.backends.protocol import Floats, Job
+
+# With more columns a sum of byte products could overflow int32.
+_MOST_QUANTISED_COLUMNS = 2**31 // 127**2
+# Blocks in which a first pass counts survivors before it trusts int8 with the rest.
+_TRIAL_BLOCKS = 4
+
+
+class WidePath:
+    def __init__(self, team: Team, source: Source, frame: Frame, job: Job) -> None:
+        self.team, self.source, self.frame, self.fitting = team, source, frame, job.fitting
+        self._wild = np.zeros(1, np.int64)
+        self._floats = new_screen(source, frame, False, self._wild)
+        # For one pass over one panel, quantising a row costs more than it saves.
+        pays = job.fitting or job.n_clusters > PANEL
+        quantised = MULTIPLIES_BYTES and pays and source.d <= _MOST_QUANTISED_COLUMNS
+        self.screen = new_screen(source, frame, True, self._wild) if quantised else self._floats
+        if job.fitting:
+            pack_rows(team, self.screen, keep=quantised)
+        self._proposal = ProposalJob(screen=self.screen)
+
+    @property
+    def largest_cell(self) -> float:
+        return np.inf if self._wild[0] else self.frame.reach
+
+    def suited_screen(self, screen: Screen, pairs: int, rows: int, distances: int) -> Screen:
+        """float32, if int8 left more float64 distances than it saved on the (row, panel) pairs."""
+        d = self.source.d
+        saved = pairs * 0.75 * d + rows * d / 2
+        return self._floats if distances * (40 + d / 3) > saved else screen
+
+    def assigner(self, labels: I32, k: int) -> "_WideAssigner":
+        return _WideAssigner(self, labels, k)
+
+    def nearness(self) -> Nearness:
+        return Nearness(order=None, scale=self.frame.scale)
+
+    def propose(self, nearness: Nearness) -> tuple[Floats, Floats]:
+        job, screen, count = self._proposal, self._proposal.screen, nearness.candidates.n
+        if job.panels is None or len(job.panels.members) != count:
+            job.panels = new_panels(screen, np.arange(count, dtype=np.int32))
+        pack_centers(self.team, job.panels, nearness.candidates)
+        blocks = pieces(self.source.n, screen.block_rows)
+        job.nearness, job.gains = nearness, np.empty((blocks, count, 2))
+        cost = screen.block_rows * job.panels.count * (15 + screen.packing.depth)
+        self.team.run(propose_block, job, blocks, cost, screen.block_size + 4 * LIST * PANEL)
+        low, high = job.gains.sum(axis=0).T
+        return gain_bounds(low, high, self.frame.scale)
+
+
+class _WideAssigner:
+    def __init__(self, path: WidePath, labels: I32, k: int) -> None:
+        source, panels = path.source, pieces(k, PANEL)
+        kept = source.n * (padded(source.d, 4) + 4 * FACTS + 4)
+        affordable = (memory_allowance(source) - kept) // (4 * source.n) if path.fitting else 1
+        group_panels = pieces(panels, max(1, affordable))
+        self._path = path
+        self._previous: Source | None = None
+        self._job = WideJob(
+            labels=labels,
+            groups=pieces(panels, group_panels),
+            group_panels=group_panels,
+            drifts=np.full(k + 1, np.inf, np.float32),
+            decide=decide_block,
+            work=np.zeros(2, np.int64),
+        )
+
+    def assign(self, centers: Source) -> None:
+        job, path = self._job, self._path
+        n, done = path.source.n, 0
+        if self._previous is None:
+            self._use(path.screen, self._group(centers))
+            trial = _TRIAL_BLOCKS * job.screen.block_rows
+            if job.screen.packing.bias and n > 4 * trial:
+                self._sweep(centers, 0, trial)
+                done = 0 if self._step_down(trial) else trial
+        elif not self._step_down(n):
+            self._measure_drifts(centers)
+        self._sweep(centers, done, n)
+        self._previous = centers
+
+    def _sweep(self, centers: Source, first: int, stop: int) -> None:
+        """Assign the rows from `first`, which starts a block, up to `stop`."""
+        job, screen, team = self._job, self._job.screen, self._path.team
+        if first == 0:
+            starts = np.arange(0, centers.n, job.group_panels * PANEL)
+            job.group_drifts = np.maximum.reduceat(job.drifts[1:][job.panels.members], starts)
+            job.work[:] = 0
+            pack_centers(team, job.panels, centers)
+        size = screen.block_rows
+        cost = size * (50 + centers.d / 2 + job.panels.count * (10 + screen.packing.depth))
+        # There is room to note every panel for every row, but only what is written takes memory.
+        notes_size = 4 * size * job.panels.count * (PANEL + NOTE)
+        scratch_size = screen.block_size + 4 * LIST * PANEL + notes_size
+        team.run(assign_block, job, pieces(stop, size), cost, scratch_size, first // size)
+
+    def _step_down(self, rows: int) -> bool:
+        """Change to float32 if int8 left too much to float64 in the last sweep, of these rows."""
+        job = self._job
+        pairs, distances = job.work.tolist()
+        screen = self._path.suited_screen(job.screen, pairs, min(rows, pairs), distances)
+        if screen is job.screen:
+            return False
+        self._use(screen, job.panels.members)
+        return True
+
+    def _group(self, centers: Source) -> I32:
+        job, frame = self._job, self._path.frame
+        members = np.arange(centers.n, dtype=np.int32)
+        if job.groups > 1:
+            with np.errstate(over="ignore"):
+                points = (centers.array - frame.origin[: centers.d]) * frame.scale
+            tame = np.clip(points, -(WILD**0.5), WILD**0.5).astype(np.float32)
+            members = neighbourly_order(tame, job.group_panels * PANEL)
+        job.group_of = np.full(centers.n + 1, -1, np.int32)
+        job.group_of[1:][members] = np.arange(centers.n) // (job.group_panels * PANEL)
+        return members
+
+    def _use(self, screen: Screen, members: I32) -> None:
+        """Start afresh on this screen, with bounds that say nothing."""
+        job, rows = self._job, padded(self._path.source.n, screen.block_rows)
+        job.screen, job.panels = screen, new_panels(screen, members)
+        job.upper_bounds = aligned(rows, np.float32, np.inf)
+        job.lower_bounds = None
+        job.lower_bounds = aligned(rows * job.groups, np.float32, 0)
+        job.drifts[:] = np.inf
+
+    def _measure_drifts(self, centers: Source) -> None:
+        job = self._job
+        drift_job = DriftJob(
+            panels=job.panels,
+            centers=centers,
+            previous=self._previous,
+            scale=self._path.frame.scale,
+            drifts=job.drifts,
+        )
+        self._path.team.run(measure_drifts, drift_job, job.panels.count, PANEL * centers.d)
