@@ -103,7 +103,7 @@ def _refill(rows: Rows, partition: Partition, totals: Totals, centers: Array) ->
         if sizes[cluster] > 1:
             sizes[cluster] -= 1
             spare.append(position)
-    taken = Outliers(*(field[spare[: len(empty)]] for field in outliers))
+    taken = Outliers._make(field[spare[: len(empty)]] for field in outliers)
     if spare:
         centers[taken.clusters] = partition.means_without(taken)
         centers[empty[: len(spare)]] = rows.take(taken.rows)

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import F32, F64, U8, Bundle, helper, padded
-from kmeans_accel.backends.cpu.operations import view
+from kmeans_accel.backends.cpu.operations import present, view
 from kmeans_accel.backends.cpu.simd import convert, load
-from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.source import Source, cells
 
 ROUNDOFF = 2.0**-24
 """The relative error of one float32 operation."""
@@ -69,8 +69,8 @@ def frame_of(X: NDArray[Any]) -> Frame:
 @helper
 def framed_cells(frame: Frame, source: Source, row: U8, column: int) -> Any:
     """LANES cells in the frame, as float32, each within one ROUNDOFF (and 2⁻⁵³) of the truth."""
-    if source.single:
+    if source.single and present(frame.single_origin):
         singles = load(view(row, np.float32), column, LANES, source.d)
         return (singles - load(frame.single_origin, column, LANES)) * frame.scale
-    doubles = load(view(row, np.float64), column, LANES, source.d)
+    doubles = cells(source, row, column)
     return convert((doubles - load(frame.origin, column, LANES)) * frame.scale, np.float32)

@@ -190,7 +190,7 @@ class _BundleModel(models.PrimitiveModel):
 def _numba_type(hint: Any) -> Any:
     if hasattr(hint, "__metadata__"):
         return types.CPointer(numba.from_dtype(np.dtype(hint.__metadata__[0])))
-    if issubclass(hint, Bundle):
+    if isinstance(hint, type) and issubclass(hint, Bundle):
         return _BundleType(hint)
     return types.float64 if hint is float else types.int64
 

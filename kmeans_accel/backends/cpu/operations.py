@@ -33,7 +33,7 @@ class Site(NamedTuple):
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, values, **options)
 
-    def index(self, position: int, value: Any) -> Any:
+    def integer(self, position: int, value: Any) -> Any:
         """An integer argument as an int64."""
         return self.context.cast(self.builder, value, self.signature.args[position], types.int64)
 
@@ -78,7 +78,7 @@ def integer_result(*_: Any) -> Any:
 @operation(lambda pointer, index: pointer)
 def at(site: Site, pointer: Any, index: Any) -> Any:
     """The address of `pointer[index]`."""
-    return site.builder.gep(pointer, [site.index(1, index)])
+    return site.builder.gep(pointer, [site.integer(1, index)])
 
 
 @operation(lambda pointer, dtype: types.CPointer(dtype.instance_type))
@@ -113,7 +113,7 @@ def call(site: Site, kernel: Any, *arguments: Any) -> None:
 @operation(integer_result)
 def fetch_add(site: Site, counter: Any, amount: Any) -> Any:
     """Add to an int64 that threads share, and return what it held."""
-    return site.builder.atomic_rmw("add", counter, site.index(1, amount), "monotonic")
+    return site.builder.atomic_rmw("add", counter, site.integer(1, amount), "monotonic")
 
 
 def emit_prefetch(site: Site, pointer: Any) -> None:

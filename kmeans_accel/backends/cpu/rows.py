@@ -107,7 +107,7 @@ class CpuRows:
             raise ValueError(
                 f"Expected centres of {self.shape[1]} columns, not {centers.shape[1]}."
             )
-        return Source(np.require(centers, center_dtype(centers.dtype), "CA"))
+        return Source(np.require(centers, center_dtype(centers.dtype), ["C", "A"]))
 
     def _check(self, path: Path) -> None:
         if not path.largest_cell <= self._safe_value:

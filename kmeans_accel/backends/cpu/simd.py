@@ -249,7 +249,7 @@ def _loaded(pointer: Any, index: Any, lanes: Any, *_: Any) -> Vector:
 @operation(_loaded)
 def load(site: Site, pointer: Any, index: Any, lanes: Any, end: Any = None) -> Any:
     """`pointer[index : index + lanes]`. Lanes from index `end` on are zero, and are not read."""
-    builder, index = site.builder, site.index(1, index)
+    builder, index = site.builder, site.integer(1, index)
     address = vector_address(builder, pointer, index, site.result)
     if end is None:
         return builder.load(address, align=1)
@@ -269,7 +269,7 @@ def load(site: Site, pointer: Any, index: Any, lanes: Any, end: Any = None) -> A
 @operation(no_result)
 def store(site: Site, pointer: Any, index: Any, vector: Any, end: Any = None) -> None:
     """Write a vector at `pointer[index:]`, but not from index `end` on."""
-    builder, index = site.builder, site.index(1, index)
+    builder, index = site.builder, site.integer(1, index)
     if site.signature.args[0].dtype != site.signature.args[2].dtype:
         raise TypeError(f"Cannot store {site.signature.args[2]} at {site.signature.args[0]}.")
     address = vector_address(builder, pointer, index, vector.type)

@@ -22,7 +22,7 @@ class Source(Bundle):
     row_bytes: int
     single: int
     """Whether `row_at` gives float32. Otherwise it gives float64."""
-    widen: Kernel
+    widen: Kernel | None
     """For any other dtype: turns one row into float64."""
     buffer_size: int
     """Bytes at the start of a kernel's scratch that `row_at` may write."""
@@ -47,7 +47,7 @@ def _widener(dtype: np.dtype[Any]) -> Kernel:
     if dtype == np.float16:
         return _widen_halves
 
-    def widen(row: Annotated[Any, dtype.type], d: int, out: F64) -> None:  # type: ignore[name-defined]
+    def widen(row: Annotated[Any, dtype.type], d: int, out: F64) -> None:
         for column in range(d):
             out[column] = row[column]
 

@@ -114,7 +114,7 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
     low, high = part * job.k // job.parts, (part + 1) * job.k // job.parts
     ahead = 1 + _PREFETCH_BYTES // maximum(source.row_bytes, 128)
     end = minimum((slab + 1) * job.slab_rows, source.n)
-    moves, moved = local(np.int32, _WINDOW), 0
+    moves, moved = local(np.int32, _WINDOW), np.int64(0)
     for window in range(slab * job.slab_rows, end, _WINDOW):
         count = 0
         for first in range(window, minimum(window + _WINDOW, end), TILE):

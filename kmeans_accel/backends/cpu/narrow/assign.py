@@ -55,7 +55,7 @@ class NarrowJob(Bundle):
     labels: I32
     placed: I32
     """The labels by position. The same array unless the rows are sorted."""
-    shortlist: Kernel
+    shortlist: Kernel | None
     """None when boxes are not worth testing."""
     measured: I64
     """Adds up the centres that tiles were measured against."""

@@ -63,8 +63,8 @@ def sort_slab(tiles: Tiles, slab: int, scratch: U8) -> None:
         store(counts, 0, full(0, np.int32, _BINS))
         for r in range(start, stop):
             place = (keys[order[r]] - middle) * scale + np.float32(_BINS / 2)
-            bins[r] = key = np.int32(minimum(maximum(place, 0), _BINS - 1))
-            counts[key] += 1
+            bins[r] = np.int32(minimum(maximum(place, 0), _BINS - 1))
+            counts[bins[r]] += 1
             spare[r] = order[r]
         filled = start
         for key in range(_BINS):

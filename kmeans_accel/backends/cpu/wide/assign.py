@@ -210,7 +210,12 @@ def decide_block(
         if place < 0:
             continue
         r = contested[place]
-        row, entry, best, to_best = row_at(source, first + r, scratch), latest[r], -1, np.inf
+        row, entry, best, to_best = (
+            row_at(source, first + r, scratch),
+            latest[r],
+            np.int64(-1),
+            np.inf,
+        )
         measured += survivors[r]
         while entry >= 0:
             note = at(notes, entry * NOTE)

@@ -60,7 +60,7 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
             close[closes] = r
             closes += least_scores[r] + own_terms(screen, at(facts, r * FACTS))[0] < ceilings[r]
         for place in range(closes):
-            r = np.int64(close[place])
+            r = close[place]
             row, row_scores = at(facts, r * FACTS), load(scores, r * PANEL, PANEL)
             low, high = own_terms(screen, row)
             store(lower, 0, maximum(row_scores + low, 0))
