@@ -17,6 +17,7 @@ from kmeans_accel.backends.cpu.threads import Team
 
 _SLAB_ROWS = 1 << 18
 _TABLE_BITS = 17
+_SPREAD_ROWS = 1 << 14
 _LEAST_ROWS = 1 << 15
 # Merging is tried if this share of a sample repeats, and kept if at most half the rows remain.
 _SAMPLE_ROWS, _SAMPLE_REPEATS = 4096, 0.03
@@ -140,7 +141,7 @@ class _SpreadJob(Bundle):
 
 @Kernel
 def _spread_block(job: _SpreadJob, block: int, scratch: U8) -> None:
-    for i in range(block * _SLAB_ROWS, minimum((block + 1) * _SLAB_ROWS, job.n)):
+    for i in range(block * _SPREAD_ROWS, minimum((block + 1) * _SPREAD_ROWS, job.n)):
         job.labels[i] = job.merged_labels[job.stand_ins[i]]
 
 
@@ -150,5 +151,5 @@ def spread_labels(team: Team, merged_labels: I32, stand_ins: I32) -> I32:
     job = _SpreadJob(
         n=n, stand_ins=stand_ins, merged_labels=merged_labels, labels=np.empty(n, np.int32)
     )
-    team.run(_spread_block, job, pieces(n, _SLAB_ROWS), 2 * _SLAB_ROWS)
+    team.run(_spread_block, job, pieces(n, _SPREAD_ROWS), 2 * _SPREAD_ROWS)
     return job.labels

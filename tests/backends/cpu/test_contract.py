@@ -25,6 +25,7 @@ SORTED = [
     (narrow, "_USELESS_PRUNING", 2),
 ]
 SMALL_SLABS = [(narrow, "_LEAST_SLAB_ROWS", 1024), (narrow, "_SLAB_ROWS_PER_CENTER", 0)]
+# Patch only names that Python reads: a kernel would carry the patched value into the cache.
 SETTINGS = {
     "chosen": [],
     "direct": [(rows, "choose_path", lambda team, source, job: DirectPath(team, source))],
