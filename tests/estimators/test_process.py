@@ -119,7 +119,7 @@ def test_ctrl_c_stops_a_long_fit_and_harms_no_later_one(init, d):
     timer = threading.Timer(0.4, press)
     timer.start()
     with pytest.raises(KeyboardInterrupt):
-        for _ in range(1000):
+        for _ in range(20):
             KMeans(30_000, init=init, tol=0, n_threads=2).fit(X)
     timer.join()
     # A second of both threads' processor time, so that a busy machine cannot fail the test.
