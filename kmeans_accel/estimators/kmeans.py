@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from kmeans_accel.backends.choice import prepare
 from kmeans_accel.backends.protocol import Array, Job, Rows
 from kmeans_accel.driver.lloyd import Fit, Stopping, best_run
+from kmeans_accel.driver.refine import refine
 from kmeans_accel.driver.seeding import SEEDINGS
 from kmeans_accel.estimators.base import CentersModel
 from kmeans_accel.estimators.inputs import (
@@ -57,6 +58,9 @@ class KMeans(CentersModel):
     n_threads : int or None, default=None
         The most CPU threads to use. By default, as many as the CPU quota, the affinity mask and
         `OMP_NUM_THREADS` allow. The result does not depend on it.
+    refine : bool, default=False
+        After the best run, move centres from where they help least to where the error is largest,
+        for as long as that pays, and run once more. The inertia is never higher than without it.
 
     Attributes
     ----------
@@ -68,7 +72,7 @@ class KMeans(CentersModel):
         The weighted sum of squared distances to those centres.
     n_iter_ : int
     history_ : list of Iteration
-        `moved`, `shift` and `seconds` for each iteration of the best run.
+        `moved`, `shift` and `seconds` for each iteration of the run that gave the centres.
     backend_ : str
         The backend that ran.
     n_features_in_ : int
@@ -90,6 +94,7 @@ class KMeans(CentersModel):
         algorithm: str = "lloyd",
         backend: str = "auto",
         n_threads: int | None = None,
+        refine: bool = False,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -102,6 +107,7 @@ class KMeans(CentersModel):
         self.algorithm = algorithm
         self.backend = backend
         self.n_threads = n_threads
+        self.refine = refine
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of X. A row of weight 0 gets a label but never moves a centre."""
@@ -115,6 +121,8 @@ class KMeans(CentersModel):
         stopping = Stopping.scaled_to(rows, self.max_iter, self.tol)
         with progress_bar(bool(self.verbose)) as observe:
             fit = best_run(rows, self._starts(array, rows, self._n_runs()), stopping, observe)
+            if self.refine:
+                fit = refine(rows, fit, stopping, check_random_state(self.random_state), observe)
         self._record_features(X)
         self._record_fit(rows, fit)
         return self

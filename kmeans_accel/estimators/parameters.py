@@ -29,7 +29,8 @@ def _one_of(names: Collection[str]) -> Rule:
 
 def _whole_from(least: int) -> Rule:
     return Rule(
-        f"an int of at least {least}", lambda value: isinstance(value, Integral) and value >= least
+        f"an int of at least {least}",
+        lambda value: isinstance(value, Integral) and int(value) >= least,
     )
 
 
@@ -54,6 +55,7 @@ _RULES = {
     "algorithm": _one_of(["lloyd", "elkan"]),
     "backend": _one_of(BACKENDS),
     "n_threads": _NONE | _whole_from(1),
+    "refine": _FLAG,
 }
 
 
