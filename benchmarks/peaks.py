@@ -3,12 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
 from benchmarks.timing import best_time
 from kmeans_accel.backends.cpu.chip import LANES, VNNI
 from kmeans_accel.backends.cpu.native import F32, I32, U8, Bundle, Kernel, aligned
-from kmeans_accel.backends.cpu.operations import Site, operation
-from kmeans_accel.backends.cpu.simd import load, multiply_add, store
+from kmeans_accel.backends.cpu.operations import INT64, Site, at, no_result, operation
+from kmeans_accel.backends.cpu.simd import load, store, suffix, vector_address
 from kmeans_accel.backends.cpu.threads import Team
 
 # Independent totals: enough to hide the latency of two units, and few enough to stay in registers.
@@ -45,34 +47,31 @@ def _read(job: _Buffers, block: int, scratch: U8) -> None:
     store(job.float_totals, block * _WIDE, totals)
 
 
+@operation(no_result)
+def _multiply_in_registers(site: Site, totals: Any, factors: Any) -> None:
+    """Repeat a multiply-add on each chain. An int32 lane stands for four bytes."""
+    builder, vector = site.builder, factors.type
+    of_bytes = isinstance(vector.element, ir.IntType)
+    name = (
+        f"llvm.x86.avx512.vpdpbusd.{32 * LANES}" if of_bytes else f"llvm.fmuladd.{suffix(vector)}"
+    )
+    homes = [vector_address(builder, totals, INT64(i), vector) for i in range(0, _WIDE, LANES)]
+    chains = [cgutils.alloca_once_value(builder, builder.load(home)) for home in homes]
+    with cgutils.for_range(builder, INT64(_STEPS)):
+        for chain in chains:
+            builder.store(site.call(name, vector, builder.load(chain), factors, factors), chain)
+    for chain, home in zip(chains, homes, strict=True):
+        builder.store(builder.load(chain), home)
+
+
 @Kernel
 def _multiply_floats(job: _Buffers, block: int, scratch: U8) -> None:
-    totals, factor = load(job.float_totals, block * _WIDE, _WIDE), job.floats[0]
-    for _ in range(_STEPS):
-        totals = multiply_add(totals, factor, factor)
-    store(job.float_totals, block * _WIDE, totals)
-
-
-@operation(lambda totals, left, right: totals)
-def _add_byte_products(site: Site, totals: Any, left: Any, right: Any) -> Any:
-    """One VNNI instruction for each register of the totals."""
-    builder, name = site.builder, f"llvm.x86.avx512.vpdpbusd.{32 * LANES}"
-    for first in range(0, _WIDE, LANES):
-        lanes = [left.type.element(lane) for lane in range(first, first + LANES)]
-        register = builder.shuffle_vector(totals, totals, left.type(lanes))
-        register = site.call(name, left.type, register, left, right)
-        padded = builder.shuffle_vector(register, register, totals.type([*range(LANES)] * _CHAINS))
-        picks = [lane + _WIDE * (first <= lane < first + LANES) for lane in range(_WIDE)]
-        totals = builder.shuffle_vector(totals, padded, totals.type(picks))
-    return totals
+    _multiply_in_registers(at(job.float_totals, block * _WIDE), load(job.floats, 0, LANES))
 
 
 @Kernel
 def _multiply_bytes(job: _Buffers, block: int, scratch: U8) -> None:
-    totals, factors = load(job.word_totals, block * _WIDE, _WIDE), load(job.words, 0, LANES)
-    for _ in range(_STEPS):
-        totals = _add_byte_products(totals, factors, factors)
-    store(job.word_totals, block * _WIDE, totals)
+    _multiply_in_registers(at(job.word_totals, block * _WIDE), load(job.words, 0, LANES))
 
 
 def measure_peaks() -> Peaks:

@@ -3,11 +3,20 @@ from functools import partial
 import pytest
 
 from kmeans_accel import KMeans
+from kmeans_accel.backends.cpu import merging, rows
 
 
-@pytest.fixture
-def make_kmeans():
-    """Makes the estimator for tests that hold on every backend. Other folders define their own."""
+@pytest.fixture(params=["as chosen", "as if large"])
+def make_kmeans(request, monkeypatch):
+    """Makes the estimator for tests that hold on every backend. Other folders define their own.
+
+    Small inputs skip the screens and the merging of equal rows, so each test also runs with both.
+    """
+    if request.param == "as if large":
+        monkeypatch.setattr(rows, "_DIRECT_FIT", 0)
+        monkeypatch.setattr(rows, "_DIRECT_PASS", 0)
+        monkeypatch.setattr(merging, "_LEAST_ROWS", 0)
+        monkeypatch.setattr(merging, "_SAMPLE_REPEATS", 0)
     return partial(KMeans, backend="cpu")
 
 

@@ -28,7 +28,6 @@ def weights_for(X, weighted):
 
 @pytest.mark.parametrize("d", WIDTHS)
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("seed", [0, 1])
 @pytest.mark.parametrize(
     "parameters",
     [
@@ -43,16 +42,24 @@ def weights_for(X, weighted):
     ],
     ids=lambda parameters: ",".join(parameters),
 )
-def test_the_same_seed_gives_scikit_learns_fit(parameters, seed, weighted, d):
-    X = blobs(700, d, seed=seed)
+def test_the_same_seed_gives_scikit_learns_fit(make_kmeans, parameters, weighted, d):
+    X = blobs(700, d)
     ours, theirs = (
-        estimator(9, random_state=seed, **parameters).fit(X, sample_weight=weights_for(X, weighted))
-        for estimator in (KMeans, cluster.KMeans)
+        estimator(9, random_state=d, **parameters).fit(X, sample_weight=weights_for(X, weighted))
+        for estimator in (make_kmeans, cluster.KMeans)
     )
     assert_array_equal(ours.labels_, theirs.labels_, strict=True)
     assert ours.n_iter_ == theirs.n_iter_
     assert ours.inertia_ == pytest.approx(theirs.inertia_, rel=1e-12)
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-12)
+
+
+@pytest.mark.parametrize("d", [3, 70])
+def test_many_equal_rows_give_scikit_learns_fit(d):
+    X = blobs(2000, d)[np.random.default_rng(0).integers(2000, size=40_000)]
+    ours, theirs = (each(12, random_state=0).fit(X) for each in (KMeans, cluster.KMeans))
+    assert_array_equal(ours.labels_, theirs.labels_)
+    assert ours.n_iter_ == theirs.n_iter_
 
 
 @pytest.mark.parametrize("seed", range(8))
