@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeans_accel.backends.choice import BACKENDS
+from kmeans_accel.backends.gpu.arrays import is_on_device
 from kmeans_accel.driver.seeding import SEEDINGS
 
 
@@ -38,7 +39,11 @@ _NONE = Rule("None", lambda value: value is None)
 _FLAG = Rule("a bool", lambda value: isinstance(value, bool | np.bool_))
 _CENTERS = Rule(
     "an array or a callable",
-    lambda value: callable(value) or (hasattr(value, "__len__") and not isinstance(value, str)),
+    lambda value: (
+        callable(value)
+        or is_on_device(value)
+        or (hasattr(value, "__len__") and not isinstance(value, str))
+    ),
 )
 _GENERATOR = Rule("a RandomState", lambda value: isinstance(value, np.random.RandomState))
 
