@@ -26,19 +26,24 @@ def write_between_markers(page: Path, name: str, markdown: str) -> None:
     page.write_text(f"{before}{opening}\n{markdown}\n{closing}{after}", encoding="utf-8")
 
 
+def of_peers(figures: Mapping[str, float]) -> dict[str, float]:
+    return {name: figure for name, figure in figures.items() if name != OURS.name}
+
+
 def speedup(result: Mapping[str, Any]) -> float:
     """The fastest peer's time over ours."""
-    return min(_of_peers(result["seconds"])) / result["seconds"][OURS.name]
+    return min(of_peers(result["seconds"]).values()) / result["seconds"][OURS.name]
 
 
-def sse_gaps(result: Mapping[str, Any]) -> list[float]:
+def sse_gaps(result: Mapping[str, Any]) -> dict[str, float]:
     """How far our SSE lies above each peer's, as a share of it."""
-    return [result["sse"][OURS.name] / theirs - 1 for theirs in _of_peers(result["sse"])]
+    ours = result["sse"][OURS.name]
+    return {peer: ours / theirs - 1 for peer, theirs in of_peers(result["sse"]).items()}
 
 
 def speed_line(result: Mapping[str, Any]) -> str:
     times = "  ".join(f"{name} {time:<8.3g}" for name, time in result["seconds"].items())
-    if not _of_peers(result["seconds"]):
+    if not of_peers(result["seconds"]):
         return f"{times}  SSE {result['sse'][OURS.name]:.9g}"
     return f"{speedup(result):5.1f}×  {times}  SSE {_gap_range(result)}"
 
@@ -68,11 +73,7 @@ def speed_summary(results: Mapping[str, Mapping[str, Any]]) -> str:
     )
 
 
-def _of_peers(figures: Mapping[str, float]) -> list[float]:
-    return [figure for name, figure in figures.items() if name != OURS.name]
-
-
 def _gap_range(result: Mapping[str, Any]) -> str:
-    gaps = sse_gaps(result)
+    gaps = sse_gaps(result).values()
     ends = (f"{round(gap, 4) + 0.0:+.2%}" for gap in (min(gaps), max(gaps)))
     return " to ".join(dict.fromkeys(ends))

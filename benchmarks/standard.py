@@ -1,4 +1,4 @@
-"""What the races over the real workloads share."""
+"""The races in which every contestant starts from the same centres, on the real workloads."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,20 @@ from benchmarks.session import Result, Session
 from benchmarks.workloads import WORKLOADS, Workload
 
 
-def race_workloads(
-    session: Session, table: str, measure: Callable[[Workload], Result], same_start: bool = True
-) -> None:
-    """Measure and publish a table of speeds. From the same start, all SSEs must agree."""
+def race_workloads(session: Session, table: str, measure: Callable[[Workload], Result]) -> None:
+    """Measure and publish a table of speeds, and check that the contestants did the same job.
+
+    In float32 one peer's mislabelled rows can take it far from all the others. That is named under
+    the table. The run fails unless most peers agree with us.
+    """
     results = session.measure(table, WORKLOADS, measure, speed_line)
     if not results or session.options.ours:
         return
-    session.publish(table, speed_table(results))
+    notes = []
     for name, result in results.items():
-        gap = max(abs(gap) if same_start else gap for gap in sse_gaps(result))
-        session.check(gap <= SSE_TOLERANCE, f"{name}: our SSE is {gap:.1%} from a peer's")
+        gaps = sse_gaps(result)
+        apart = [peer for peer, gap in gaps.items() if not abs(gap) <= SSE_TOLERANCE]
+        notes += [f"{peer} on {name}" for peer in apart]
+        session.check(2 * len(apart) < len(gaps), f"{name}: SSE differs from {', '.join(apart)}")
+    note = f"SSE more than {SSE_TOLERANCE:.0%} from ours: {', '.join(notes) or 'none'}."
+    session.publish(table, f"{speed_table(results)} {note}")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from benchmarks.peers import OURS, Array, Clustering, Contestant
+from benchmarks.report import of_peers
 
 Outcome = TypeVar("Outcome")
 
@@ -47,12 +48,12 @@ def best_time(
 def race(
     calls: Mapping[str, Callable[[], Clustering]], X: Array, budget: float = 3.0
 ) -> dict[str, Any]:
-    """Each contestant's best `seconds`, and the `sse` of its answer."""
+    """Each contestant's best `seconds`, and the `sse` of its answer. Ours goes first."""
     seconds: dict[str, float] = {}
     errors = {}
     for name, call in calls.items():
-        rivals = [time for rival, time in seconds.items() if OURS.name not in (name, rival)]
-        seconds[name], answer = best_time(call, budget, _CLEARLY_SLOWER * min(rivals, default=1e9))
+        fastest_peer = min(of_peers(seconds).values(), default=np.inf)
+        seconds[name], answer = best_time(call, budget, _CLEARLY_SLOWER * fastest_peer)
         errors[name] = sse(X, answer.centers, answer.labels)
     return {"seconds": seconds, "sse": errors}
 

@@ -13,6 +13,7 @@ from benchmarks.peers import OURS, PEERS, SCIKIT_LEARN, Array, Contestant
 from benchmarks.report import (
     DOCS,
     SSE_TOLERANCE,
+    of_peers,
     speed_line,
     speed_summary,
     speedup,
@@ -135,7 +136,7 @@ def _measure(session: Session, shape: Shape) -> Result:
     X = _KINDS[shape.kind](np.random.default_rng(shape[:3]), n, shape.d, shape.k)
     contestants = session.contestants(() if session.options.ours else _contenders(X, shape.k))
     result = race_iterations(contestants, X, random_start(X, shape.k), _ITERATIONS, _BUDGET_SECONDS)
-    peers = {name: time for name, time in result["seconds"].items() if name != OURS.name}
+    peers = of_peers(result["seconds"])
     if SCIKIT_LEARN.name in peers and min(peers.values()) < _OVERHEAD_SECONDS:
         result["seconds"] = {
             name: result["seconds"][name] for name in (OURS.name, SCIKIT_LEARN.name)
@@ -172,7 +173,9 @@ def run(session: Session) -> None:
     if not results or session.options.ours:
         return
     slower = [name for name, result in results.items() if speedup(result) < 1]
-    worse = [name for name, result in results.items() if min(sse_gaps(result)) > SSE_TOLERANCE]
+    worse = [
+        name for name, result in results.items() if min(sse_gaps(result).values()) > SSE_TOLERANCE
+    ]
     session.publish(
         "scan",
         "![Heat map of the speed-up by columns, clusters and rows](scan.png)\n\n"

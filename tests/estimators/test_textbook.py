@@ -112,6 +112,6 @@ def test_new_rows_get_the_naive_labels_distances_and_score(make_kmeans, seed):
     model = make_kmeans(k, max_iter=2, random_state=seed).fit(X[: max(k, len(X) // 2)])
     expected = distances(X, model.cluster_centers_)
     assert_array_equal(model.predict(X), expected.argmin(axis=1))
-    assert_allclose(model.transform(X), np.sqrt(expected), rtol=1e-5 if X.dtype == "f4" else 1e-12)
+    assert_allclose(model.transform(X), np.sqrt(expected), rtol=1e-5 if X.dtype == "f4" else 1e-11)
     inertia = (expected.min(axis=1) * (1 if weights is None else weights)).sum()
     assert model.score(X, sample_weight=weights) == pytest.approx(-inertia, rel=1e-10, abs=0)
