@@ -84,7 +84,7 @@ class Search:
         xp, n, d = device.xp, X.n, X.d
         # Four queue lengths and three peaks, in one array that one call resets.
         self._counters = counters = xp.zeros(7, np.uint64)
-        self._assignment = Assignment(
+        self.assignment = Assignment(
             xp.zeros(n, np.int32), xp.full(n, np.inf, np.float32), xp.zeros(n, np.float32)
         )
         self._centers = Centers(
@@ -93,14 +93,16 @@ class Search:
             xp.empty(k, np.float32),
             counters[4:5],
         )
-        self.labels, self.centers = self._assignment.labels, self._centers.exact
+        self.labels, self.centers = self.assignment.labels, self._centers.exact
 
         # A stage reads one queue and fills the next, so two arrays can take turns.
         storage = xp.empty(n, np.int64), xp.empty(n, np.int64)
-        queues = [Queue(storage[stage % 2], counters[stage : stage + 1]) for stage in range(4)]
+        self.queues = queues = [
+            Queue(storage[stage % 2], counters[stage : stage + 1]) for stage in range(4)
+        ]
         threads = -(-n // BOUNDS_PER_THREAD)
         self._chain = [
-            device.bind("loosen_bounds", threads, n, self._centers, self._assignment, queues[0])
+            device.bind("loosen_bounds", threads, n, self._centers, self.assignment, queues[0])
         ]
         if halves is None:
             self._chain += self._plain_stages(queues[0], queues[1], few=0)
@@ -144,7 +146,7 @@ class Search:
         )
         return [
             bind("pack_halves", k * WARP, self.centers, self._frame, -1, centers),
-            bind("screen_tensor", n, rows, centers, k, self._assignment, queue, lists),
+            bind("screen_tensor", n, rows, centers, k, self.assignment, queue, lists),
             bind("fill_shortlists", n, rows, centers, k, lists),
             bind("decide_shortlists", n * WARP, *self._problem(), lists, rest),
         ]
@@ -157,4 +159,4 @@ class Search:
         ]
 
     def _problem(self) -> tuple[Table, Frame, Centers, Assignment]:
-        return self._X, self._frame, self._centers, self._assignment
+        return self._X, self._frame, self._centers, self.assignment

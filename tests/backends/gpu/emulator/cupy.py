@@ -19,6 +19,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     ndim = property(lambda self: self._cells.ndim)
     size = property(lambda self: self._cells.size)
     nbytes = property(lambda self: self._cells.nbytes)
+    T = property(lambda self: ndarray(self._cells.T))
     data = property(lambda self: SimpleNamespace(ptr=self._cells.ctypes.data))
     flags = property(lambda self: _Flags(self._cells.flags.c_contiguous))
     __cuda_array_interface__ = property(lambda self: self._cells.__array_interface__)
@@ -47,6 +48,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def max(self, axis=None):
         return ndarray(self._cells.max(axis))
 
+    def argmin(self, axis=None):
+        return ndarray(self._cells.argmin(axis))
+
     def __len__(self):
         return len(self._cells)
 
@@ -69,6 +73,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`.")
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        if (ufunc, method) == (np.add, "at"):
+            return np.add.at(*map(_operand, inputs))
         if method != "__call__":
             return NotImplemented
         target = out and _device_cells(out[0])
@@ -179,6 +185,7 @@ def with_device(kernel):
             driverGetVersion=lambda: 13000,
             getDeviceCount=lambda: 1,
             getDevice=lambda: 0,
+            deviceSynchronize=lambda: None,
             getDeviceProperties=lambda index: properties | {"multiProcessorCount": 1},
         )
     )
