@@ -156,7 +156,7 @@ def _plot(shapes: list[Shape], results: Mapping[str, Result]) -> None:
             row, column = clusters.index(shape.k), _WIDTHS.index(shape.d)
             ratio = speedup(results[shape.name])
             grid[row, column] = log2(ratio)
-            axes.text(column, row + 0.1, f"{ratio:.1f}×", ha="center", size=10, weight="bold")
+            axes.text(column, row + 0.1, f"{ratio:#.3g}×", ha="center", size=9, weight="bold")
             axes.text(column, row - 0.38, f"{shape.n:,}\n{shape.kind}", ha="center", size=7)
         # The scale is wider than the ratios, so that no cell is too dark to read.
         axes.imshow(grid, cmap="RdBu", vmin=-7, vmax=7, origin="lower", aspect="auto")
