@@ -67,6 +67,7 @@ class Session:
             if self.official:
                 self._path(table).parent.mkdir(parents=True, exist_ok=True)
                 self._path(table).write_text(json.dumps(results))
+                self._path(table, "txt").write_text(describe_machine())
             elif self.options.ours and not self.options.rows and case.name in saved:
                 result = _with_peers(result, saved[case.name])
             print(f"{case.name:<20}{line(result)}", flush=True)
@@ -82,7 +83,10 @@ class Session:
         """Print a table. If it is complete, put it between its markers in this page of the docs."""
         if self.options.ours:
             return
-        markdown = f"{markdown}\n\n{describe_machine()}"
+        # A resumed run that had nothing left to measure has loaded none of the peers.
+        record = self._path(table, "txt")
+        machine = record.read_text() if self.official and record.exists() else describe_machine()
+        markdown = f"{markdown}\n\n{machine}"
         print(f"\n{markdown}\n", flush=True)
         if self.is_complete(table):
             report.write_between_markers(report.DOCS / page, table, markdown)
@@ -99,8 +103,8 @@ class Session:
         patterns = self.options.only or ["*"]
         return any(fnmatchcase(f"{case.name}-", f"{pattern}-*") for pattern in patterns)
 
-    def _path(self, table: str) -> Path:
-        return self.folders.cache / "results" / f"{table}.json"
+    def _path(self, table: str, suffix: str = "json") -> Path:
+        return self.folders.cache / "results" / f"{table}.{suffix}"
 
     def _saved(self, table: str) -> dict[str, Result]:
         return json.loads(self._path(table).read_text()) if self._path(table).exists() else {}
