@@ -14,7 +14,9 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from kmeans_accel.atomic import PathLike
 from kmeans_accel.backends.choice import prepare
+from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Array, Job, Rows, center_dtype
 from kmeans_accel.estimators.inputs import as_centers, as_rows, as_weights, naming_columns
 from kmeans_accel.estimators.parameters import check_parameters
@@ -44,7 +46,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         array = as_centers(array, center_dtype(array.dtype), "centers")
         model = cls(**{"n_clusters": len(array), "init": array.copy(), **parameters})
         check_parameters(cls.__name__, vars(model))
-        validate_data(model, centers, skip_check_array=True)
+        model._record_features(centers)
         model.cluster_centers_ = array
         return model
 
@@ -60,6 +62,12 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """Minus the weighted sum of squared distances to the nearest centres."""
         return -self._ask(X, sample_weight, lambda rows, centers: rows.inertia(centers))
 
+    def save(self, path: PathLike) -> None:
+        """Write the centres, parameters and column names to a file that `load` reads."""
+        from kmeans_accel.estimators.storage import save
+
+        save(self, path)
+
     def _ask(
         self,
         X: ArrayLike,
@@ -70,11 +78,11 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         # Programs do assign to `cluster_centers_`, and the kernels trust its shape.
-        centers = as_rows(self.cluster_centers_)
+        centers = as_rows(on_host(self.cluster_centers_))
         centers = np.ascontiguousarray(centers, center_dtype(centers.dtype))
         array = as_rows(X)
-        if array is not X or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, reset=False, skip_check_array=True)
+        if _has_columns(X) or hasattr(self, "feature_names_in_"):
+            validate_data(self, X if _has_columns(X) else array, reset=False, skip_check_array=True)
         if array.shape[1] != centers.shape[1]:
             raise ValueError(
                 f"X has {array.shape[1]} features, but {type(self).__name__} "
@@ -85,13 +93,17 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         with naming_columns(X):
             return question(prepare(array, weights, job, self.backend, self.n_threads), centers)
 
-    def _record_features(self, X: ArrayLike) -> None:
+    def _record_features(self, X: Any) -> None:
         """Set `n_features_in_`, and `feature_names_in_` if X has names."""
-        if type(X) is np.ndarray:
-            vars(self).pop("feature_names_in_", None)
-            self.n_features_in_ = X.shape[1]
-        else:
+        if _has_columns(X):
             validate_data(self, X, skip_check_array=True)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1] if hasattr(X, "shape") else as_rows(X).shape[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The state with every array on the host, so that it unpickles where there is no GPU."""
+        return {name: on_host(value) for name, value in super().__getstate__().items()}
 
     @property
     def _n_features_out(self) -> int:
@@ -104,3 +116,8 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _has_columns(X: Any) -> bool:
+    """Whether X may have column names: a data frame, or an Arrow table."""
+    return hasattr(X, "columns") or hasattr(X, "__dataframe__")
