@@ -1,0 +1,308 @@
+"""Which columns and rows of a table are clustered, and why the others are not."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.files.numerals import TEXT, UNCLEAR, Kind, kind_of
+from kmeans_accel.files.table import Table, quoted
+
+_BLOCK_CELLS = 1 << 17
+# Fewer whole numbers than this may follow one another by chance.
+_LEAST_COUNT = 10
+# These names mark an ID even if values repeat, and those only if they do not.
+_ID_NAME = re.compile(r"^(id|uuid) |(^| )(u?u?id|(customer|user|client|product|order|item)id)$")
+_KEY_NAME = re.compile(r"^(|index|idx|row|unnamed \d+|index level \d+)$|(^| )(no|nr|number|key)$")
+# A sum over fewer values than this may equal another row by chance.
+_LEAST_ADDENDS = 5
+_SUBTOTAL_CELLS = 1 << 20
+
+
+class Classes(NamedTuple):
+    """Each row's class, as an index into the sorted names."""
+
+    names: list[str]
+    codes: NDArray[np.intp]
+
+    def by_row(self) -> NDArray[Any]:
+        return np.array(self.names, object)[self.codes]
+
+
+@dataclass
+class Features:
+    """The rows and columns to cluster."""
+
+    X: NDArray[Any]
+    columns: list[str]
+    left_out: dict[str, str]
+    """The reason for each other column."""
+    used: NDArray[np.bool_]
+    """For each row of the table, whether it is in `X`."""
+    n_missing: int
+    """Rows that lack a feature or their weight."""
+    weights: NDArray[np.float64] | None
+    truth: Classes | None
+    notes: list[str]
+
+    def labels_by_row(self, labels: NDArray[Any]) -> NDArray[np.int32]:
+        """Labels for all the table's rows, given those of `X`: -1 for a row that was not used."""
+        spread = np.full(len(self.used), -1, np.int32)
+        spread[self.used] = labels
+        return spread
+
+    def variance_shares(self) -> NDArray[np.float64]:
+        """Each column's share of the total variance."""
+        origin, sums, squares = self.X[0].astype(np.float64), *np.zeros((2, self.X.shape[1]))
+        total = len(self.X) if self.weights is None else self.weights.sum()
+        with np.errstate(all="ignore"):
+            for rows in _blocks(self.X):
+                block = self.X[rows] - origin
+                weighted = block if self.weights is None else block * self.weights[rows, None]
+                sums += np.einsum("ij->j", weighted)
+                squares += np.einsum("ij,ij->j", weighted, block)
+            spread = squares - sums * sums / total
+            return np.nan_to_num(spread / spread.sum())
+
+    def require_rows(self, k: int) -> None:
+        if len(self.X) < k:
+            raise ValueError(f"-k is {k:,}, but the table has only {len(self.X):,} complete rows.")
+
+
+def choose_features(
+    table: Table,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] = (),
+    weights: str | None = None,
+    truth: str | None = None,
+) -> Features:
+    """Read `columns`, or else every column that is mostly numbers and is no ID or row index.
+
+    Rows with a missing cell in those columns are set aside. Any other cell there that is not a
+    number raises a `ValueError` with its line, column and text.
+    """
+    reasons = {table.position(name): "excluded" for name in exclude}
+    for name, reason in (weights, "the weights"), (truth, "the true classes"):
+        if name is not None:
+            reasons[table.position(name)] = reason
+    wanted = range(len(table.columns)) if columns is None else map(table.position, columns)
+    candidates = [position for position in dict.fromkeys(wanted) if position not in reasons]
+    if not candidates:
+        raise ValueError(f"No column of {table.name} is left to cluster.")
+    read = candidates + ([] if weights is None else [table.position(weights)])
+    cells = table.numbers(read)
+    if not len(cells):
+        raise ValueError(f"{table.name} has no rows.")
+    if columns is None and not table.is_bare:
+        reasons |= _unfit_columns(table, cells, candidates)
+    chosen = [index for index, position in enumerate(candidates) if position not in reasons]
+    needed = chosen + list(range(len(candidates), len(read)))
+
+    used = _complete_rows(table, cells, needed, read)
+    n_missing = len(used) - int(np.count_nonzero(used))
+    if not used.any():
+        raise ValueError(f"Every row of {table.name} lacks a number. Choose fewer --columns.")
+    notes = list(table.notes)
+    if not table.is_bare:
+        notes += _set_totals_aside(table, cells, chosen, used)
+    row_weights = None if weights is None else _weights(table, cells[:, -1], used, read[-1])
+    names = [table.columns[candidates[index]] for index in chosen]
+    taken = set(names)
+    return Features(
+        X=_compact(cells, used, chosen),
+        columns=names,
+        left_out={
+            name: reasons.get(position, "not chosen")
+            for position, name in enumerate(table.columns)
+            if name not in taken
+        },
+        used=used,
+        n_missing=n_missing,
+        weights=row_weights,
+        truth=None if truth is None else _classes(table.texts(table.position(truth))[used]),
+        notes=notes,
+    )
+
+
+def _blocks(cells: NDArray[Any]) -> Iterator[slice]:
+    step = max(_BLOCK_CELLS // cells.shape[1], 1)
+    return (slice(start, start + step) for start in range(0, len(cells), step))
+
+
+def _unfit_columns(table: Table, cells: NDArray[Any], positions: list[int]) -> dict[int, str]:
+    """The reason for each of these columns that is not a feature."""
+    texts, missing = np.zeros((2, cells.shape[1]), np.int64)
+    for rows in _blocks(cells):
+        texts += np.count_nonzero(cells[rows] == TEXT, axis=0)
+        missing += np.count_nonzero(np.isnan(cells[rows]), axis=0)
+    numbers = len(cells) - texts - missing
+    reasons, counters = {}, {}
+    for index, position in enumerate(positions):
+        if table.types[position] not in ("VARCHAR", "NUMBER"):
+            reasons[position] = f"holds {table.types[position]}"
+        elif not numbers[index] and not texts[index]:
+            reasons[position] = "empty"
+        elif texts[index] > numbers[index]:
+            some = f", and {numbers[index]:,} numbers" if numbers[index] else ""
+            reasons[position] = ("text" if texts[index] >= missing[index] else "some text") + some
+        elif 2 * numbers[index] < numbers.max():
+            reasons[position] = f"mostly empty: {numbers[index]:,} numbers in {len(cells):,} rows"
+        elif _ID_NAME.search(_words(table.header[position])) and _are_whole(cells[:, index]):
+            reasons[position] = "an ID"
+        elif reason := _row_name_kind(table, position, cells[:, index]):
+            counters[position] = reason
+    if len(reasons) + len(counters) < len(positions):
+        return reasons | counters
+    if counters:
+        return reasons
+    found = [f"{quoted(table.columns[position])} ({why})" for position, why in reasons.items()]
+    raise ValueError(
+        f"{table.name} has no column of numbers to cluster. It has {', '.join(found[:8])}"
+        f"{', ...' * (len(found) > 8)}. If that is a misreading, see --delimiter and --skip-rows."
+    )
+
+
+def _words(name: str) -> str:
+    """A name as lower-case words: `CustomerID` gives `customer id`."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
+def _are_whole(values: NDArray[Any]) -> bool:
+    # Most columns show a fraction at once, and so need no whole pass.
+    return not any((part > np.floor(part)).any() for part in (values[:256], values))
+
+
+def _row_name_kind(table: Table, position: int, values: NDArray[Any]) -> str | None:
+    """What a column is if its numbers only name the rows."""
+    head = values[:256][np.isfinite(values[:256])]
+    if len(np.unique(head)) < len(head) or not _are_whole(values):
+        return None
+    ordered = np.sort(values[np.isfinite(values)])
+    if len(ordered) < 2 or not np.diff(ordered).all():
+        return None
+    counts = ordered[-1] - ordered[0] == len(ordered) - 1
+    if counts and len(ordered) >= _LEAST_COUNT:
+        return "numbers the rows"
+    name = table.header[position]
+    is_key = _KEY_NAME.search(_words(name)) and (name.isascii() or _words(name))
+    if is_key and any(table.header) and (name.strip() or position == 0):
+        return "numbers the rows" if counts else "an ID"
+    if position == 0 and any(re.match(r"\s*0\d\d", cell) for cell in table.texts(0, count=256)):
+        return "an ID"
+    return None
+
+
+def _complete_rows(
+    table: Table, cells: NDArray[Any], needed: list[int], positions: list[int]
+) -> NDArray[np.bool_]:
+    """Which rows have a number in each needed column. Raises for a cell with something else."""
+    complete = np.ones(len(cells), bool)
+    if cells.dtype.kind != "f":
+        return complete
+    for rows in _blocks(cells):
+        finite = np.isfinite(cells[rows])[:, needed]
+        if finite.all():
+            continue
+        complete[rows] = finite.all(axis=1)
+        if (wrong := np.argwhere(np.isinf(cells[rows][:, needed]))).size:
+            row, index = rows.start + int(wrong[0, 0]), needed[wrong[0, 1]]
+            raise _not_a_number(table, row, positions[index], cells[row, index])
+    return complete
+
+
+def _cell_error(table: Table, row: int, position: int, problem: str) -> ValueError:
+    text = quoted(str(table.texts(position, row, 1)[0]))
+    column = quoted(table.columns[position])
+    return ValueError(f"{table.name}, {table.place(row)}, column {column}: {text} {problem}")
+
+
+def _not_a_number(table: Table, row: int, position: int, value: float) -> ValueError:
+    text = str(table.texts(position, row, 1)[0])
+    if value == UNCLEAR and kind_of(text) is Kind.NUMBER and "e" not in text.lower():
+        problem = (
+            "does not show, or does not share, the file's decimal mark. "
+            "Give the mark with --decimal . or --decimal , or correct the cell."
+        )
+    else:
+        problem = "is not a finite number. Correct or empty the cell, or --exclude the column."
+        if row == 0 and table.types[position] == "VARCHAR":
+            problem += " If this row is part of the header, remove it or see --skip-rows."
+    return _cell_error(table, row, position, problem)
+
+
+def _set_totals_aside(
+    table: Table, cells: NDArray[Any], chosen: list[int], used: NDArray[np.bool_]
+) -> list[str]:
+    """Clear `used` for a row that is the sum of all others, and refuse subtotals.
+
+    Such rows are known by their values, whatever their label or its language.
+    """
+    head = np.nan_to_num(cells[: max(_SUBTOTAL_CELLS // cells.shape[1], 64)][:, chosen])
+    with np.errstate(over="ignore", invalid="ignore"):
+        sums = np.zeros(len(chosen))
+        for rows in _blocks(cells):
+            sums += np.nansum(cells[rows], axis=0)[chosen]
+        filled = np.flatnonzero(used)
+        addends = np.count_nonzero(head, axis=0) - 1
+        for row in filled[-1], filled[0]:
+            values = cells[row, chosen]
+            if _is_sum(values, sums - values, addends, least_columns=1):
+                used[row] = False
+                return [f"Left out {table.place(row)}, which is the total of the other rows."]
+        above = np.cumsum(head[:-1], axis=0)
+        subtotals = _is_sum(head[1:], above, np.cumsum(head[:-1] != 0, axis=0), least_columns=2)
+    if subtotals.any():
+        raise ValueError(
+            f"{table.name}, {table.place(int(subtotals.argmax()) + 1)} is the sum of the rows "
+            "above it. Remove the totals and subtotals."
+        )
+    return []
+
+
+def _is_sum(
+    values: NDArray[Any], sums: NDArray[Any], addends: NDArray[Any], least_columns: int
+) -> NDArray[np.bool_]:
+    """Whether each row equals these sums in every column, and that is no coincidence."""
+    equal = np.abs(values - sums) <= 1e-4 * np.abs(sums)
+    telling = (addends >= _LEAST_ADDENDS) & (sums != 0)
+    return np.asarray(equal.all(axis=-1) & (telling.sum(axis=-1) >= least_columns))
+
+
+def _weights(
+    table: Table, values: NDArray[Any], used: NDArray[np.bool_], position: int
+) -> NDArray[np.float64]:
+    if (negative := used & (values < 0)).any():
+        raise _cell_error(table, int(negative.argmax()), position, "is a negative weight.")
+    return values[used].astype(np.float64)
+
+
+def _compact(cells: NDArray[Any], used: NDArray[np.bool_], chosen: list[int]) -> NDArray[Any]:
+    """These rows and columns. They take the place of `cells` if it is ours to change."""
+    shape = int(np.count_nonzero(used)), len(chosen)
+    if shape == cells.shape:
+        return cells
+    if cells.flags.writeable and cells.flags.c_contiguous:
+        kept = cells.reshape(-1)[: shape[0] * shape[1]].reshape(shape)
+    else:
+        kept = np.empty(shape, cells.dtype)
+    done = 0
+    for rows in _blocks(cells):
+        block = cells[rows].take(chosen, axis=1).compress(used[rows], axis=0)
+        kept[done : done + len(block)] = block
+        done += len(block)
+    return kept
+
+
+def _classes(texts: NDArray[Any]) -> Classes:
+    """Classes whose names have no stray spaces, and one spelling of each accent."""
+    cells = texts.tolist()
+    clean = {text: unicodedata.normalize("NFC", text.strip()) or "(empty)" for text in set(cells)}
+    # Shorter first, so that class 10 follows class 9.
+    names = sorted(set(clean.values()), key=lambda name: (name.isdigit() * len(name), name))
+    index = {name: code for code, name in enumerate(names)}
+    code_of = {text: index[name] for text, name in clean.items()}
+    return Classes(names, np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells)))

@@ -1,0 +1,114 @@
+"""How numbers are spelled in cells. The patterns serve both Python's `re` and DuckDB."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from enum import Enum
+
+# What a cell that is not a number reads as. A missing one reads as NaN.
+TEXT = math.inf
+UNCLEAR = -math.inf
+"""Infinite, or a number only under another decimal mark than the file's, or under either."""
+
+_MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", ".", "-", "–", "—")
+_SPACE = " \t\u00a0\u2009\u202f"
+_MINUS = "-−–"
+_CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺])"
+
+
+def _pattern(mark: str) -> str:
+    """A number as a spreadsheet shows it: -1,234.5, 1 234.5, 1,23,456, $12, (12), 12%, 1e-3."""
+    other = "," if mark == "." else "."
+    groups = f"[1-9][0-9]{{0,2}}(?:[{other}'\u2019{_SPACE}][0-9]{{3}})+"
+    lakhs = f"[1-9][0-9]?(?:[{other}][0-9]{{2}})+[{other}][0-9]{{3}}" if mark == "." else groups
+    digits = f"(?:(?:[0-9]+|{groups}|{lakhs})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    gap = f"[{_SPACE}]*"
+    before, sign = f"(?:{_CURRENCY}{gap})?", f"[{_MINUS}+]"
+    amount = f"{digits}(?:[eE][-+]?[0-9]+)?(?:{gap}(?:%|{_CURRENCY}))?"
+    signed = f"(?:{sign}{before}|{before}{sign}?){amount}|{before}{digits}-"
+    return f"{gap}(?:{signed}|{before}[(]{before}{amount}[)]){gap}"
+
+
+_PATTERNS = {mark: _pattern(mark) for mark in ".,"}
+NUMBER = "|".join(_PATTERNS.values())
+_is_number = {mark: re.compile(pattern).fullmatch for mark, pattern in _PATTERNS.items()}
+
+
+class Kind(Enum):
+    NUMBER = "number"
+    MISSING = "missing"
+    TEXT = "text"
+
+
+def kind_of(cell: str) -> Kind:
+    """What a cell holds, under either decimal mark."""
+    if _is_number["."](cell) or _is_number[","](cell):
+        return Kind.NUMBER
+    return Kind.MISSING if cell.strip(_SPACE).lower() in _MISSING else Kind.TEXT
+
+
+def is_mostly_numbers(cells: Iterable[str]) -> bool:
+    kinds = Counter(map(kind_of, cells))
+    return kinds[Kind.NUMBER] > kinds[Kind.TEXT]
+
+
+def marks_shown(columns: Iterable[Sequence[str]]) -> Counter[str]:
+    """For each decimal mark, the cells in columns of numbers that are numbers under it alone."""
+    cells = (cell for cells in filter(is_mostly_numbers, columns) for cell in cells)
+    possible = ([mark for mark in ".," if _is_number[mark](cell)] for cell in cells)
+    return Counter(marks[0] for marks in possible if len(marks) == 1)
+
+
+def decimal_mark(columns: Collection[Sequence[str]], delimiter: str) -> str | None:
+    """The decimal mark that these cells show, or None if 1,234 and 1.234 could mean either."""
+    if shown := marks_shown(columns):
+        return max(".,", key=shown.__getitem__)
+    for cells in filter(is_mostly_numbers, columns):
+        numbers = filter(_is_number["."], cells)
+        marks = {"," if "," in cell else "." if "." in cell else "none" for cell in numbers}
+        # Points that always precede three digits are decimal, unless they stand among bare 214s.
+        if "," in marks or marks == {".", "none"}:
+            return None
+    return None if delimiter == ";" else "."
+
+
+def value_sql(cell: str, mark: str | None) -> str:
+    """SQL for the DOUBLE that the text `cell` spells, or NaN, `TEXT` or `UNCLEAR`."""
+    # DuckDB's cast is the fast way for most cells, but it reads 2020_01 as a number.
+    plain = {".": cell, ",": f"replace({cell}, ',', '.')", None: cell}[mark]
+    no_point = "" if mark == "." else f"AND NOT contains({cell}, '.')"
+    quick = f"CASE WHEN NOT contains({cell}, '_') {no_point} THEN try_cast({plain} AS DOUBLE) END"
+    if mark:
+        dressed = f"CASE WHEN {matches_sql(cell, _PATTERNS[mark])} THEN {_undress(cell, mark)} END"
+    else:
+        point, comma = (matches_sql(cell, pattern) for pattern in _PATTERNS.values())
+        dressed = f"""CASE
+            WHEN NOT {comma} THEN {_undress(cell, ".")}
+            WHEN NOT {point} THEN {_undress(cell, ",")}
+            WHEN NOT regexp_matches({cell}, '[.,]') THEN {_undress(cell, ".")} END"""
+    slow = f"""CASE
+        WHEN {cell} IS NULL OR lower(trim({cell}, '{_SPACE}')) IN {_MISSING} THEN 'nan'::DOUBLE
+        WHEN {matches_sql(cell, NUMBER)} THEN coalesce({dressed}, '{UNCLEAR}'::DOUBLE) END"""
+    return f"coalesce({quick}, {slow})"
+
+
+def marked_sql(value: str) -> str:
+    """SQL that turns the NULL of `value_sql` into `TEXT`, and an infinity into `UNCLEAR`."""
+    return f"""CASE WHEN {value} IS NULL THEN '{TEXT}'::DOUBLE
+        WHEN isinf({value}) THEN '{UNCLEAR}'::DOUBLE ELSE {value} END"""
+
+
+def matches_sql(cell: str, pattern: str) -> str:
+    return f"regexp_full_match({cell}, '{pattern.replace(chr(39), chr(39) * 2)}')"
+
+
+def _undress(cell: str, mark: str) -> str:
+    """SQL for the value of a cell that matches the mark's pattern."""
+    kept = f"regexp_replace({cell}, '[^0-9{mark}eE+-]', '', 'g')"
+    digits = f"regexp_extract({kept}, '[0-9{mark}]+(?:[eE][-+]?[0-9]+)?')"
+    negative = f"regexp_matches({cell}, '(?:^|[^eE])[{_MINUS}(]')"
+    return (
+        f"try_cast(replace({digits}, ',', '.') AS DOUBLE) * if({negative}, -1, 1)"
+        f" / if(contains({cell}, '%'), 100, 1)"
+    )

@@ -1,0 +1,187 @@
+"""A table of any format, as the rest of this package sees it."""
+
+import glob
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.files import numerals
+
+# More than the genes of any genome.
+MAX_COLUMNS = 100_000
+# Enough cells to show a file's decimal mark.
+_SAMPLE_CELLS = 5_000
+_SHOWN_CHARACTERS = 60
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a file may leave ambiguous. None means "as the file suggests"."""
+
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    skip_rows: int | None = None
+    """The number of lines above the header."""
+    header: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    n_threads: int | None = None
+
+
+def connect(folder: Path, n_threads: int | None) -> duckdb.DuckDBPyConnection:
+    """A database in memory that downloads nothing, prints nothing and spills only to `folder`."""
+    settings: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "enable_external_file_cache": False,
+        "python_enable_replacements": False,
+        "temp_directory": str(folder / "spill"),
+    }
+    database = duckdb.connect(config=settings | ({"threads": n_threads} if n_threads else {}))
+    return database.execute("SET enable_progress_bar = false")
+
+
+def literal(text: object) -> str:
+    """Text as an SQL string."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def path_literal(path: Path) -> str:
+    """A file's name as an SQL string that DuckDB takes for neither a pattern nor an address."""
+    return literal(glob.escape(str(path.absolute())))
+
+
+def quoted(text: str) -> str:
+    """The start of a cell or a name, fit for a message."""
+    return repr(text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "...")
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """A name for each column: `column3` if the header has none, and `x_2` for a second `x`."""
+    names: dict[str, None] = {}
+    typed = {cell.strip() for cell in header}
+    for position, cell in enumerate(header, start=1):
+        name = cell.strip() or f"column{position}"
+        while name in names or (name != cell.strip() and name in typed):
+            name += f"_{position}"
+        names[name] = None
+    return list(names)
+
+
+class Table:
+    """Rows that DuckDB can scan, in order, as the columns c0, c1, ... of the view `cells`.
+
+    Attributes
+    ----------
+    name : str
+        How messages refer to the file.
+    header : list of str
+        The column names as typed; all empty if the file has none.
+    columns : list of str
+        A distinct name for each column.
+    notes : list of str
+        What a person should know about how the file was read.
+    """
+
+    path: Path
+    delimiter = ","
+    is_bare = False
+    """Whether this is a bare matrix, with no names, IDs or totals."""
+    was_csv = False
+    """Whether a spreadsheet would already have taken this file's text for formulas."""
+
+    def __init__(
+        self, name: str, header: list[str], database: duckdb.DuckDBPyConnection, reading: Reading
+    ) -> None:
+        if len(header) > MAX_COLUMNS:
+            raise ValueError(f"{name} has {len(header):,} columns; the limit is {MAX_COLUMNS:,}.")
+        self.name = name
+        self.header = header
+        self.columns = distinct_names(header)
+        self.types = ["VARCHAR"] * len(header)
+        self.notes: list[str] = []
+        self.database = database
+        self.decimal = reading.decimal
+        self._n_rows: int | None = None
+
+    def n_rows(self) -> int:
+        if self._n_rows is None:
+            self._n_rows = int(self.execute("SELECT count(*) FROM cells")[0])
+        return self._n_rows
+
+    def position(self, name: str) -> int:
+        """The column of this name, or else the one whose name differs only in case or spaces."""
+        if name in self.columns:
+            return self.columns.index(name)
+        alike = [i for i, column in enumerate(self.columns) if folded(column) == folded(name)]
+        if len(alike) != 1:
+            known = ", ".join(map(quoted, self.columns[:30])) + ", ..." * (len(self.columns) > 30)
+            raise ValueError(f"{self.name} has no column {quoted(name)}. It has {known}.")
+        return alike[0]
+
+    def place(self, row: int) -> str:
+        """Where a person finds this row."""
+        return f"row {row + 1}"
+
+    def execute(self, query: str) -> NDArray[Any]:
+        """The single column that a query on `cells` gives."""
+        (column,) = self.database.execute(query).fetchnumpy().values()
+        return np.asarray(column)
+
+    def numbers(self, positions: Sequence[int]) -> NDArray[Any]:
+        """These columns as a matrix, with NaN, `TEXT` or `UNCLEAR` for a cell that is no number."""
+        texts = [f"c{i}" for i in positions if self.types[i] == "VARCHAR"]
+        mark = self.decimal or self._decimal_mark(texts)
+        if len(texts) == len(positions):
+            cells, value = texts, numerals.value_sql("cell", mark)
+        else:
+            cells, value = [self._value_sql(i, mark) for i in positions], "cell"
+        values = f"SELECT {value} AS value FROM ({_cell_by_cell(cells, 'cells')})"
+        matrix = self.execute(f"SELECT {numerals.marked_sql('value')} FROM ({values})")
+        self._n_rows = len(matrix) // len(positions)
+        return matrix.reshape(-1, len(positions))
+
+    def texts(self, position: int, start: int = 0, count: int | None = None) -> NDArray[Any]:
+        """Cells of one column as text, with "" for an empty one."""
+        rows = f"LIMIT {count} OFFSET {start}" if count else ""
+        return self.execute(f"SELECT coalesce(c{position}::VARCHAR, '') FROM cells {rows}")
+
+    def _value_sql(self, position: int, mark: str | None) -> str:
+        cell = f"c{position}"
+        if self.types[position] == "VARCHAR":
+            return numerals.value_sql(cell, mark)
+        if self.types[position] == "NUMBER":
+            return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)"
+        return "NULL::DOUBLE"
+
+    def _decimal_mark(self, texts: list[str]) -> str | None:
+        if not texts:
+            return None
+        marked = f"WHERE regexp_matches(concat_ws(' ', {', '.join(texts)}), '[.,][0-9]')"
+        count = max(_SAMPLE_CELLS // len(texts), 3)
+
+        def sample(condition: str) -> NDArray[Any]:
+            cells = _cell_by_cell(texts, f"cells {condition} LIMIT {count}")
+            return self.execute(f"SELECT coalesce(cell, '') FROM ({cells})").reshape(-1, len(texts))
+
+        rows = sample("")
+        if len(rows) == count and not numerals.marks_shown(rows.T):
+            rows = np.concatenate([rows, sample(marked)])
+        return numerals.decimal_mark(rows.T, self.delimiter)
+
+
+def _cell_by_cell(columns: Sequence[str], rows: str) -> str:
+    """SQL for these columns as one, `cell`, in row order. One expression then serves them all."""
+    # Unnesting in the query that builds the list would take time by the square of its length.
+    return f"SELECT unnest(list) AS cell FROM (SELECT [{', '.join(columns)}] AS list FROM {rows})"
