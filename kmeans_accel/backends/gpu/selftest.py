@@ -9,7 +9,7 @@ from kmeans_accel.backends.gpu.rows import GpuRows
 from kmeans_accel.backends.protocol import Array, Floats
 
 # Columns for the plain screen, and for rows that the tensor-core screen keeps and streams.
-_WIDTHS = 3, 40, 150
+_WIDTHS = 3, 40, 290
 _ROWS, _CENTERS = 300, 70
 
 
@@ -26,7 +26,8 @@ def _checks(device: Device, d: int) -> Iterator[tuple[str, bool]]:
     # Small whole numbers tie often, and NumPy's sums of them are exact in any order.
     random = np.random.default_rng(d)
     X = random.integers(-3, 4, (_ROWS, d)).astype(np.float32)
-    X[::29, 0] = 2**20
+    X[::4] += 1000  # Exact in float16, but not in a tensor core's sums.
+    X[_CENTERS::29, 0] = 2**20  # Beyond float16.
     weights = random.integers(1, 4, _ROWS).astype(np.float64)
     rows = GpuRows(device, X, weights)
 
@@ -41,6 +42,11 @@ def _checks(device: Device, d: int) -> Iterator[tuple[str, bool]]:
         yield "means", np.array_equal(totals.means.get(), means)
     yield "inertia", bool(np.isclose(partition.inertia(), distances.min(axis=1) @ weights))
     yield "distances", np.allclose(rows.transform(centers[:3]), np.sqrt(distances[:, :3]))
+
+    search, ranked = rows.search(_CENTERS), np.sqrt(np.sort(distances)) * rows.survey.frame.scale
+    search.run(centers)
+    upper, lower = search.assignment.upper.get(), search.assignment.lower.get()
+    yield "bounds", bool(np.all((upper >= ranked[:, 0]) & (lower <= ranked[:, 1])))
 
     seeder, closest = rows.seeder(), distances[:, 0]
     seeder.start(centers[:1])

@@ -110,10 +110,15 @@ def test_a_failed_self_test_raises_for_gpu_and_warns_for_auto(monkeypatch, emula
     assert_array_equal(model.labels_, KMeans(2, random_state=0).fit(X).labels_)
 
 
-def test_the_self_test_would_notice_swapped_tensor_core_operands(tmp_path):
+@pytest.mark.parametrize(
+    ("sound", "faulty"),
+    [("a[m], b[2], b[3]", "a[m], b[3], b[2]"), ("0x1.4p-23f", "0")],
+    ids=["swapped operands", "rounding beyond the bound"],
+)
+def test_the_self_test_would_notice_a_faulty_tensor_core(tmp_path, sound, faulty):
     require_gcc()
-    text = kernel_text().replace("a[m], b[2], b[3]", "a[m], b[3], b[2]")
-    assert "labels at 40 columns" in wrong_answers(emulated_device(build(tmp_path, text=text)))
+    text = kernel_text().replace(sound, faulty)
+    assert "bounds at 290 columns" in wrong_answers(emulated_device(build(tmp_path, text=text)))
 
 
 def test_auto_keeps_host_data_on_the_cpu_until_a_device_has_passed(device, small_jobs_repay):

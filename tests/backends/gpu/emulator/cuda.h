@@ -86,7 +86,8 @@ UNCHECKED void conclude_multiply() {
   for (int lane = 0; lane < LANES; lane++) {
     const uint16_t* halves = (const uint16_t*)given[first + lane].words;
     for (int v = 0; v < 8; v++) {
-      a[lane % 4 * 32 + lane / 4 + v % 2 * 16 + v / 2 % 2 * 8 + v / 4 * 128] = half_value(halves[v]);
+      const int index = lane % 4 * 32 + lane / 4 + v % 2 * 16 + v / 2 % 2 * 8 + v / 4 * 128;
+      a[index] = half_value(halves[v]);
     }
     for (int v = 0; v < 4; v++) {
       b[lane % 4 * 16 + lane / 4 + v % 2 * 8 + v / 2 * 64] = half_value(halves[8 + v]);
