@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from kmeans_accel.estimators.functions import k_means, kmeans_plusplus
     from kmeans_accel.estimators.kmeans import KMeans
     from kmeans_accel.estimators.storage import load
+    from kmeans_accel.estimators.sweep import sweep
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "k_means", "kmeans_plusplus", "load"]
+__all__ = ["KMeans", "k_means", "kmeans_plusplus", "load", "sweep"]
 
 # Names load on first use, so that `kmeans-accel --help` does not wait for scikit-learn.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
     "load": "estimators.storage",
+    "sweep": "estimators.sweep",
 }
 
 

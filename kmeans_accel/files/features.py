@@ -29,9 +29,6 @@ class Classes(NamedTuple):
     names: list[str]
     codes: NDArray[np.intp]
 
-    def by_row(self) -> NDArray[Any]:
-        return np.array(self.names, object)[self.codes]
-
 
 @dataclass
 class Features:

@@ -75,7 +75,10 @@ def test_weights_classes_and_excluded_columns_are_no_features(read):
     assert features.left_out == {"w": "the weights", "y": "excluded", "class": "the true classes"}
     assert features.X.tolist() == [[1], [3], [4]]
     assert features.weights.tolist() == [2, 0.5, 1]
-    assert features.truth.by_row().tolist() == ["10", "9", "(empty)"]
+    assert (features.truth.names, features.truth.codes.tolist()) == (
+        ["(empty)", "9", "10"],
+        [2, 1, 0],
+    )
 
 
 def test_two_spellings_of_an_accent_are_one_class(read):

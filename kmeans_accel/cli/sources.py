@@ -1,0 +1,83 @@
+"""From a command's options to its rows, and the checks on its output paths."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from sklearn.preprocessing import StandardScaler
+
+from kmeans_accel.atomic import require_writable
+from kmeans_accel.backends.cpu.threads import default_threads
+from kmeans_accel.cli.options import Choice, Format
+from kmeans_accel.cli.terminal import working
+from kmeans_accel.files import Features, Reading, Table, choose_features, open_table
+
+# Past this share of the variance, the other columns hardly move a label.
+_DOMINANT_SHARE = 0.9
+
+
+@dataclass
+class Source:
+    """A file, and what is wanted from it."""
+
+    path: Path
+    format: Format
+    choice: Choice
+    threads: int | None
+
+    @contextmanager
+    def open(self) -> Iterator[Table]:
+        settings = asdict(self.format)
+        if self.format.delimiter in ("tab", r"\t"):
+            settings["delimiter"] = "\t"
+        reading = Reading(**settings, n_threads=self.threads or default_threads())
+        with ExitStack() as stack:
+            with working("Reading"):
+                table = stack.enter_context(open_table(self.path, reading))
+            yield table
+
+    def features(
+        self, table: Table, truth: str | None = None, default: Sequence[str] | None = None
+    ) -> Features:
+        """The columns that the options name, or else `default`, or else those that fit."""
+        columns = _names(self.choice.columns, table) or default
+        exclude = _names(self.choice.exclude, table)
+        with working("Reading"):
+            return choose_features(table, columns, exclude, self.choice.weights, truth)
+
+    def scale(self, features: Features) -> StandardScaler | None:
+        """Scale the features if that was asked for. If not, note a column that drowns the rest."""
+        if self.choice.scale:
+            scaler = StandardScaler().fit(features.X, sample_weight=features.weights)
+            features.X = scaler.transform(features.X, copy=not features.X.flags.writeable)
+            return scaler
+        shares = features.variance_shares()
+        if len(shares) > 1 and shares.max() >= _DOMINANT_SHARE:
+            features.notes.append(
+                f"{features.columns[shares.argmax()]} holds {shares.max():.1%} of the variance, so "
+                "it decides the clusters nearly alone. --scale gives each column the same say."
+            )
+        return None
+
+    def require_safe(self, outputs: Sequence[Path | None], *other_inputs: Path) -> None:
+        """Refuse outputs that cannot be written, or would replace an input or one another."""
+        targets = set()
+        for path in filter(None, outputs):
+            target = require_writable(path, self.path, *other_inputs)
+            if target in targets:
+                raise ValueError(f"Will not write {path} twice. Give each output its own name.")
+            targets.add(target)
+
+
+def _names(values: Sequence[str] | None, table: Table) -> list[str]:
+    """The names in options such as `A,B`. A name may itself hold commas."""
+    names, known = [], set(table.columns)
+    for value in values or ():
+        parts = value.split(",")
+        while parts:
+            ends = range(min(len(parts), 20), 1, -1)
+            end = next((end for end in ends if ",".join(parts[:end]).strip() in known), 1)
+            names.append(",".join(parts[:end]).strip())
+            del parts[:end]
+    return names
