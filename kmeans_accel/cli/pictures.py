@@ -34,13 +34,13 @@ def draw(
 
     from kmeans_accel.plots import plot_clusters
 
-    count = sum(part is not None for part in (curve, model, truth))
+    count = sum(part is not None for part in (curve, X, truth))
     width, height = _PANEL_INCHES
     figure = Figure(figsize=(max(count, 1.4) * width, height), dpi=130, layout="constrained")
     axes = list(figure.subplots(1, count, squeeze=False)[0])
     if curve is not None:
         curve.plot(axes.pop(0))
-    if model is not None:
+    if X is not None:
         named = SimpleNamespace(
             predict=lambda _: model.labels_,
             cluster_centers_=model.cluster_centers_,

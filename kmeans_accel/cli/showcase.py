@@ -54,7 +54,7 @@ def _cluster_iris(plot: Path) -> None:
     say("Iris: 150 flowers, 4 measurements of each. How many clusters are there?", "")
     curve = kmeans_accel.sweep(iris.data, range(1, 11), random_state=0)
     say(*repr(curve).splitlines(), "", "The clusters against the species, which the fit never saw:")
-    model = curve.model(curve.best_k)
+    model = curve.model(curve.best_k or len(species.names))
     reports.say_truth(reports.truth_facts(species, model.labels_, model.n_clusters))
     with working("Drawing"):
         pictures.draw(plot, curve, iris.data, iris.feature_names, model, species)
