@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Floats, Indices
 from kmeans_accel.estimators.inputs import as_rows
 
@@ -75,14 +76,14 @@ def plot_clusters(
     -------
     Axes, or a pair of them if `truth` is given
     """
-    labels = np.asarray(model.predict(X))
+    labels = on_host(model.predict(X))
     classes = None if truth is None else _as_classes(truth, len(labels))
     count = 1 if classes is None else 2
     axes = _new_axes(count) if ax is None else list(np.ravel(np.array(ax, dtype=object)))
     if len(axes) != count:
         raise ValueError(f"ax must be one Axes, or two if truth is given. Got {len(axes)}.")
     names = getattr(X, "columns", getattr(model, "feature_names_in_", None))
-    view = _view(as_rows(X), np.asarray(model.cluster_centers_, np.float64), names)
+    view = _view(on_host(as_rows(X)), np.asarray(model.cluster_centers_, np.float64), names)
     shown = _thinned(view.points)
     view, labels, k = view._replace(points=view.points[shown]), labels[shown], len(view.centers)
     _draw_rows(axes[0], view, _palette(k)[labels], f"{k} cluster{'s' * (k > 1)}")

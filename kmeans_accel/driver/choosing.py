@@ -12,8 +12,10 @@ from kmeans_accel.driver.sweep import search_layouts
 
 # With fewer rows per cluster, the score mostly rewards pairs that lie close by chance.
 _LEAST_CLUSTER_SIZE = 3
-# The curve has a corner where a centre saves this many times more than any later one does.
+# On log scales, the curve has a corner where it falls this many times faster than anywhere later,
+# and not far slower than at its steepest, which rules out ripples in its tail.
 _CORNER = 4.0
+_STEEP = 0.4
 # Clusters are clear when they score this many times what noise does, and more by so many standard
 # errors, each about 1 / sqrt(rows).
 _CLEAR = 1.05
@@ -108,9 +110,10 @@ def _last_corner(ks: Indices, sse: Floats, peak: int) -> int | None:
 
     Among many noisy columns the score peaks too early, however far apart the clusters lie.
     """
-    savings = -np.diff(np.log(sse)) / np.diff(np.log(ks))
-    later = np.maximum.accumulate(savings[::-1])[::-1]
-    (corners,) = np.nonzero(savings[:-1] > _CORNER * later[1:])
+    slopes = -np.diff(np.log(sse)) / np.diff(np.log(ks))
+    later = np.maximum.accumulate(slopes[::-1])[::-1]
+    steep = slopes >= _STEEP * slopes.max(initial=0)
+    (corners,) = np.nonzero(steep[:-1] & (slopes[:-1] > _CORNER * later[1:]))
     return int(corners[-1]) + 1 if len(corners) and corners[-1] >= peak else None
 
 
@@ -131,9 +134,10 @@ def _noise_separation(
 def _principal_spreads(rows: Rows, random_state: RandomState) -> Floats:
     """The relative standard deviations along the principal axes of a sample."""
     uniforms = (np.arange(_SAMPLE_ROWS) + random_state.random_sample(_SAMPLE_ROWS)) / _SAMPLE_ROWS
-    sample = rows.to_host(rows.take(rows.seeder().draw(uniforms))).astype(np.float64)
-    sample -= sample[0].copy()
-    spreads = np.linalg.svd(sample - sample.mean(axis=0), compute_uv=False)
+    drawn, counts = np.unique(rows.seeder().draw(uniforms), return_counts=True)
+    sample = rows.to_host(rows.take(drawn)).astype(np.float64)
+    sample -= np.average(sample, axis=0, weights=counts)
+    spreads = np.linalg.svd(sample * np.sqrt(counts)[:, None], compute_uv=False)
     return spreads / spreads[0] if spreads[0] else np.ones(1)
 
 

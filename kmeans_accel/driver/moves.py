@@ -15,10 +15,11 @@ from kmeans_accel.backends.protocol import Floats, Partition, Rows
 # and they jump over shallow optima.
 _OVERSHOOT = 1.8
 _MAX_PASSES = 100
-# One more centre saves about 1/d of a cluster's error, where real data has few effective columns.
-# A move has settled when a pass gains only a small share of that.
-_SETTLED = 0.06
-_EFFECTIVE_COLUMNS = 16
+# A move has settled when a pass gains this share of a cluster's error, over d². With more columns
+# a centre saves less, and a split takes longer to find its direction; but real data varies along
+# only so many of them.
+_SETTLED = 0.16
+_EFFECTIVE_COLUMNS = 12
 # The halves of a split start this share of the cluster's radius from its centre.
 _SPLIT_OFFSET = 0.2
 # The nearest centres inherit a dropped centre's rows, so their costs of removal are out of date.
@@ -85,13 +86,13 @@ class Moves:
     def settle(self, centers: NDArray[Any], changed: int, sse: float = np.inf) -> Layout:
         """Descend after a change to so many centres. `sse` is a guess at the outcome."""
         k, d = centers.shape
-        share = _SETTLED / min(d, _EFFECTIVE_COLUMNS) * changed / k
+        share = _SETTLED / min(d, _EFFECTIVE_COLUMNS) ** 2 * changed / k
         self._partition = self.rows.partition(k)
         while True:
             centers, weights, gains = descend(self.rows, self._partition, centers, share * sse)
             errors = self._partition.errors() - gains
             guess, sse = sse, abs(float(errors.sum()))
-            if sse >= guess / 2 or gains.sum() <= share * sse:
+            if not (sse < guess / 2 and gains.sum() > share * sse):
                 self._latest = Layout(centers, weights, errors.clip(0), sse)
                 return self._latest
 

@@ -18,6 +18,10 @@ _FIRST_SHARE = 0.2
 _FIRST_COUNT = 4
 # A breath pays if it saves this share of an average cluster's error.
 _PAYS = 0.01
+# Large clusters have optima that differ by little, so breathing starts over once for every so
+# many cells in an average cluster.
+_CELLS_PER_ROUND = 1500
+_MAX_ROUNDS = 4
 # A wave runs this far past each k, so that it can come back down to it.
 _CREST = 2
 # Small data has the most optima, and time to spare: it gets this work, in cells × k, for waves.
@@ -40,15 +44,16 @@ class Search:
         return self._keep(layout)
 
     def breathe(self, layout: Layout) -> Layout:
-        """Add centres and drop as many, and halve their number whenever that does not pay."""
-        k = layout.k
-        best = self._keep(layout)
-        count = min(k, max(_FIRST_COUNT, int(_FIRST_SHARE * k)))
-        while count and best.sse:
-            layout = self.moves.shrink(self.moves.grow(layout, count), count)
-            if layout.sse > best.sse * (1 - _PAYS / k):
-                count //= 2
-            best = self._keep(layout)
+        """Add centres and drop as many. If that does not pay, try half as many, shaken."""
+        k, (n, d) = layout.k, self.moves.rows.shape
+        best, shaken = self._keep(layout), False
+        for _ in range(min(_MAX_ROUNDS, 1 + n * d // (k * _CELLS_PER_ROUND))):
+            count = min(k, max(_FIRST_COUNT, int(_FIRST_SHARE * k)))
+            while count and best.sse:
+                layout = self.moves.shrink(self.moves.grow(best, count, shaken), count)
+                shaken = layout.sse > best.sse * (1 - _PAYS / k)
+                count = count // 2 if shaken else count
+                best = self._keep(layout)
         return best
 
     def wave(self, ks: Iterable[int], shaken: bool) -> None:

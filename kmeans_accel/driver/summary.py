@@ -8,14 +8,18 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.protocol import Floats, Indices, Rows
+from kmeans_accel.driver.lloyd import Stopping, lloyd
 
 Prepare: TypeAlias = Callable[[NDArray[Any], Floats | None], Rows]
 """Hands a small host array and its weights to a backend."""
 
-_ROWS_PER_CLUSTER = 32
+# Cells for each cluster. With fewer than the least, their borders would decide the search.
+_CELLS_PER_CLUSTER = 64
+_LEAST_CELLS_PER_CLUSTER = 24
 _LEAST_CLUSTERS = 32
-# A summary is worth making when it is this many times smaller than the rows.
-_LEAST_SAVING = 8
+_LEAST_ROWS_PER_CELL = 8
+# Among many columns, cells around single rows are very uneven. Two iterations round them out.
+_ROUNDING = Stopping(max_iter=2, shift=0.0)
 
 
 def summarize(
@@ -27,21 +31,20 @@ def summarize(
     no cell, their means are those of the rows, and their SSE is short by just the hidden part.
     """
     batches = max(k, _LEAST_CLUSTERS)
-    if rows.shape[0] < _LEAST_SAVING * batches * _ROWS_PER_CLUSTER:
+    size = min(_CELLS_PER_CLUSTER, rows.shape[0] // (batches * _LEAST_ROWS_PER_CELL))
+    if size < _LEAST_CELLS_PER_CLUSTER:
         return rows, 0.0
-    seeds = rows.take(_spread_rows(rows, batches, random_state))
-    partition = rows.partition(len(seeds))
-    totals = partition.assign(seeds)
-    filled = totals.sizes > 0
-    means = rows.to_host(totals.means)
-    steps = np.square(means - rows.to_host(seeds))[filled].sum(axis=1)
-    hidden = partition.inertia() - float((totals.weights[filled] * steps).sum())
-    return prepare(means[filled].astype(rows.dtype), totals.weights[filled]), max(hidden, 0.0)
+    seeds = rows.take(_spread_rows(rows, random_state.random_sample((batches, size))))
+    cells = lloyd(rows, rows.partition(len(seeds)), seeds, _ROUNDING)
+    filled = cells.totals.sizes > 0
+    means, weights = rows.to_host(cells.totals.means)[filled], cells.totals.weights[filled]
+    steps = np.square(means - rows.to_host(cells.centers)[filled]).sum(axis=1)
+    hidden = max(cells.inertia - float((weights * steps).sum()), 0.0)
+    return prepare(means.astype(rows.dtype), weights), hidden
 
 
-def _spread_rows(rows: Rows, batches: int, random_state: RandomState) -> Indices:
+def _spread_rows(rows: Rows, uniforms: Floats) -> Indices:
     """All the candidates of a k-means++ run, so that small, far groups get cells of their own."""
-    uniforms = random_state.random_sample((batches, _ROWS_PER_CLUSTER))
     seeder = rows.seeder()
     drawn = [seeder.draw(uniforms[0])]
     seeder.start(rows.take(drawn[0][:1]))

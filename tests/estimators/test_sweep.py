@@ -114,6 +114,14 @@ class TestChoice:
         assert result.best_k is None
         assert "widen the range" in repr(result)
 
+    @pytest.mark.parametrize("last", range(12, 40, 4))
+    def test_ripples_in_an_unrefined_tail_are_no_corner(self, last):
+        assert sweep(IRIS, range(1, last), refine=False, random_state=last).best_k == 3
+
+    def test_far_more_columns_than_rows_can_be_judged(self):
+        X, _ = make_blobs(30, 3000, centers=3, random_state=0)
+        assert sweep(X, range(1, 7), random_state=0).best_k == 3
+
     def test_repeats_of_a_few_rows_give_their_number(self):
         assert sweep(np.eye(4).repeat(9, axis=0), range(1, 9)).best_k == 4
 
