@@ -20,7 +20,7 @@ _ID_NAME = re.compile(r"^(id|uuid) |(^| )(u?u?id|(customer|user|client|product|o
 _KEY_NAME = re.compile(r"^(|index|idx|row|unnamed \d+|index level \d+)$|(^| )(no|nr|number|key)$")
 # A sum over fewer values than this may equal another row by chance.
 _LEAST_ADDENDS = 5
-_SUBTOTAL_CELLS = 1 << 20
+_SUBTOTAL_CELLS = 1 << 19
 
 
 class Classes(NamedTuple):
@@ -94,18 +94,19 @@ def choose_features(
     cells = table.numbers(read)
     if not len(cells):
         raise ValueError(f"{table.name} has no rows.")
+    census = _census(cells)
     if columns is None and not table.is_bare:
-        reasons |= _unfit_columns(table, cells, candidates)
+        reasons |= _unfit_columns(table, cells, census, candidates)
     chosen = [index for index, position in enumerate(candidates) if position not in reasons]
     needed = chosen + list(range(len(candidates), len(read)))
 
-    used = _complete_rows(table, cells, needed, read)
+    used = _complete_rows(table, cells, [i for i in needed if census.gaps[i]], read)
     n_missing = len(used) - int(np.count_nonzero(used))
     if not used.any():
         raise ValueError(f"Every row of {table.name} lacks a number. Choose fewer --columns.")
     notes = list(table.notes)
     if not table.is_bare:
-        notes += _set_totals_aside(table, cells, chosen, used)
+        notes += _set_totals_aside(table, cells, chosen, census.sums[chosen], used)
     row_weights = None if weights is None else _weights(table, cells[:, -1], used, read[-1])
     names = [table.columns[candidates[index]] for index in chosen]
     taken = set(names)
@@ -130,12 +131,36 @@ def _blocks(cells: NDArray[Any]) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(cells), step))
 
 
-def _unfit_columns(table: Table, cells: NDArray[Any], positions: list[int]) -> dict[int, str]:
+class _Census(NamedTuple):
+    """For each column: the sum of its numbers, its text and missing cells, and any gap."""
+
+    sums: NDArray[np.float64]
+    texts: NDArray[np.int64]
+    missing: NDArray[np.int64]
+    gaps: NDArray[np.bool_]
+
+
+def _census(cells: NDArray[Any]) -> _Census:
+    d = cells.shape[1]
+    census = _Census(np.zeros(d), np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, bool))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for rows in _blocks(cells) if cells.dtype.kind == "f" else ():
+            sums = np.einsum("ij->j", cells[rows], dtype=np.float64)
+            (odd,) = np.nonzero(~np.isfinite(sums))
+            block = cells[rows].T[odd]
+            sums[odd] = np.nansum(block, axis=1)
+            census.sums[:] += sums
+            census.texts[odd] += np.count_nonzero(block == TEXT, axis=1)
+            census.missing[odd] += np.count_nonzero(np.isnan(block), axis=1)
+            census.gaps[odd] = True
+    return census
+
+
+def _unfit_columns(
+    table: Table, cells: NDArray[Any], census: _Census, positions: list[int]
+) -> dict[int, str]:
     """The reason for each of these columns that is not a feature."""
-    texts, missing = np.zeros((2, cells.shape[1]), np.int64)
-    for rows in _blocks(cells):
-        texts += np.count_nonzero(cells[rows] == TEXT, axis=0)
-        missing += np.count_nonzero(np.isnan(cells[rows]), axis=0)
+    texts, missing = census.texts, census.missing
     numbers = len(cells) - texts - missing
     reasons, counters = {}, {}
     for index, position in enumerate(positions):
@@ -198,14 +223,10 @@ def _complete_rows(
 ) -> NDArray[np.bool_]:
     """Which rows have a number in each needed column. Raises for a cell with something else."""
     complete = np.ones(len(cells), bool)
-    if cells.dtype.kind != "f":
-        return complete
-    for rows in _blocks(cells):
-        finite = np.isfinite(cells[rows])[:, needed]
-        if finite.all():
-            continue
-        complete[rows] = finite.all(axis=1)
-        if (wrong := np.argwhere(np.isinf(cells[rows][:, needed]))).size:
+    for rows in _blocks(cells) if needed else ():
+        block = cells[rows].take(needed, axis=1)
+        complete[rows] = np.isfinite(block).all(axis=1)
+        if (wrong := np.argwhere(np.isinf(block))).size:
             row, index = rows.start + int(wrong[0, 0]), needed[wrong[0, 1]]
             raise _not_a_number(table, row, positions[index], cells[row, index])
     return complete
@@ -232,7 +253,11 @@ def _not_a_number(table: Table, row: int, position: int, value: float) -> ValueE
 
 
 def _set_totals_aside(
-    table: Table, cells: NDArray[Any], chosen: list[int], used: NDArray[np.bool_]
+    table: Table,
+    cells: NDArray[Any],
+    chosen: list[int],
+    sums: NDArray[Any],
+    used: NDArray[np.bool_],
 ) -> list[str]:
     """Clear `used` for a row that is the sum of all others, and refuse subtotals.
 
@@ -240,12 +265,8 @@ def _set_totals_aside(
     """
     head = np.nan_to_num(cells[: max(_SUBTOTAL_CELLS // cells.shape[1], 64)][:, chosen])
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = np.zeros(len(chosen))
-        for rows in _blocks(cells):
-            sums += np.nansum(cells[rows], axis=0)[chosen]
-        filled = np.flatnonzero(used)
         addends = np.count_nonzero(head, axis=0) - 1
-        for row in filled[-1], filled[0]:
+        for row in len(used) - 1 - int(used[::-1].argmax()), int(used.argmax()):
             values = cells[row, chosen]
             if _is_sum(values, sums - values, addends, least_columns=1):
                 used[row] = False
@@ -288,7 +309,8 @@ def _compact(cells: NDArray[Any], used: NDArray[np.bool_], chosen: list[int]) ->
         kept = np.empty(shape, cells.dtype)
     done = 0
     for rows in _blocks(cells):
-        block = cells[rows].take(chosen, axis=1).compress(used[rows], axis=0)
+        block = cells[rows].take(chosen, axis=1)
+        block = block if used[rows].all() else block[used[rows]]
         kept[done : done + len(block)] = block
         done += len(block)
     return kept

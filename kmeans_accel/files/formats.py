@@ -60,12 +60,12 @@ def _open(path: Path, folder: Path, database: duckdb.DuckDBPyConnection, reading
 def _open_text(
     path: Path, folder: Path, database: duckdb.DuckDBPyConnection, reading: Reading
 ) -> Table:
-    piped = str(path) == "-"
+    piped, packed = str(path) == "-", path.suffix.lower() == ".gz"
     name = "standard input" if piped else str(path)
     try:
         is_utf8 = codecs.lookup(reading.encoding).name == "utf-8"
         encoding = "utf-8-sig" if is_utf8 else reading.encoding
-        if path.suffix.lower() == ".gz":
+        if packed:
             stream = gzip.open(path, "rt", encoding=encoding)  # noqa: SIM115
         else:
             source = sys.stdin.fileno() if piped else path
@@ -74,7 +74,8 @@ def _open_text(
         raise ValueError(f"--encoding {reading.encoding} names no text encoding.") from None
     try:
         with stream:
-            return TextTable(name, stream, folder, database, reading)
+            is_plain = is_utf8 and not (piped or packed) and path.is_file()
+            return TextTable(name, stream, folder, database, reading, path if is_plain else None)
     except UnicodeError:
         raise ValueError(
             f"{name} is not {reading.encoding} text. Name its encoding with --encoding, "

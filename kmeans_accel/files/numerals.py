@@ -11,7 +11,23 @@ TEXT = math.inf
 UNCLEAR = -math.inf
 """Infinite, or a number only under another decimal mark than the file's, or under either."""
 
-_MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "?", ".", "-", "–", "—")
+_MISSING = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "#n/a",
+    "<na>",
+    "nan",
+    "-nan",
+    "null",
+    "none",
+    "?",
+    ".",
+    "-",
+    "–",
+    "—",
+)
 _SPACE = " \t\u00a0\u2009\u202f"
 _MINUS = "-−–"
 _CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺])"
@@ -32,6 +48,9 @@ def _pattern(mark: str) -> str:
 
 _PATTERNS = {mark: _pattern(mark) for mark in ".,"}
 NUMBER = "|".join(_PATTERNS.values())
+_NO_NUMBER = (
+    f"[{_SPACE}]*(?i:{'|'.join(map(re.escape, _MISSING))}|[-+]?inf|[-+]?infinity)[{_SPACE}]*"
+)
 _is_number = {mark: re.compile(pattern).fullmatch for mark, pattern in _PATTERNS.items()}
 
 
@@ -73,12 +92,29 @@ def decimal_mark(columns: Collection[Sequence[str]], delimiter: str) -> str | No
     return None if delimiter == ";" else "."
 
 
+def is_plain(cell: str) -> bool:
+    """Whether a cell is empty, or has only what a cast may read."""
+    return not cell.strip("0123456789.,+-eE ") and (not cell or kind_of(cell) is Kind.NUMBER)
+
+
+def typed_sql(cell: str, kind: str) -> str:
+    """SQL for the DOUBLE in a typed cell: NaN if it is missing, and NULL if it is no number."""
+    return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)" if kind == "NUMBER" else "NULL::DOUBLE"
+
+
+def cast_sql(cell: str, mark: str | None) -> str:
+    """SQL for the DOUBLE that plain text spells: NaN if it is empty, and otherwise NULL."""
+    if mark != ".":
+        # A point, and with no known mark a comma, is left to the rules of `value_sql`.
+        cell = f"replace({cell}, '.', '!')"
+        cell = f"replace({cell}, ',', '.')" if mark else cell
+    return f"try_cast(coalesce({cell}, 'nan') AS DOUBLE)"
+
+
 def value_sql(cell: str, mark: str | None) -> str:
-    """SQL for the DOUBLE that the text `cell` spells, or NaN, `TEXT` or `UNCLEAR`."""
-    # DuckDB's cast is the fast way for most cells, but it reads 2020_01 as a number.
-    plain = {".": cell, ",": f"replace({cell}, ',', '.')", None: cell}[mark]
-    no_point = "" if mark == "." else f"AND NOT contains({cell}, '.')"
-    quick = f"CASE WHEN NOT contains({cell}, '_') {no_point} THEN try_cast({plain} AS DOUBLE) END"
+    """SQL for the DOUBLE that any text spells: NaN if it is missing, `UNCLEAR`, or else NULL."""
+    # The cast would read 2020_01 as a number, and it is slow to fail on words.
+    quick = f"CASE WHEN {cell} < ':' AND NOT contains({cell}, '_') THEN {cast_sql(cell, mark)} END"
     if mark:
         dressed = f"CASE WHEN {matches_sql(cell, _PATTERNS[mark])} THEN {_undress(cell, mark)} END"
     else:
@@ -87,9 +123,11 @@ def value_sql(cell: str, mark: str | None) -> str:
             WHEN NOT {comma} THEN {_undress(cell, ".")}
             WHEN NOT {point} THEN {_undress(cell, ",")}
             WHEN NOT regexp_matches({cell}, '[.,]') THEN {_undress(cell, ".")} END"""
-    slow = f"""CASE
-        WHEN {cell} IS NULL OR lower(trim({cell}, '{_SPACE}')) IN {_MISSING} THEN 'nan'::DOUBLE
-        WHEN {matches_sql(cell, NUMBER)} THEN coalesce({dressed}, '{UNCLEAR}'::DOUBLE) END"""
+    slow = f"""CASE WHEN {cell} IS NULL THEN 'nan'::DOUBLE
+        WHEN NOT {matches_sql(cell, f"{_NO_NUMBER}|{NUMBER}")} THEN NULL
+        WHEN {cell} ILIKE '%inf%' THEN '{UNCLEAR}'::DOUBLE
+        WHEN {matches_sql(cell, _NO_NUMBER)} THEN 'nan'::DOUBLE
+        ELSE coalesce({dressed}, '{UNCLEAR}'::DOUBLE) END"""
     return f"coalesce({quick}, {slow})"
 
 

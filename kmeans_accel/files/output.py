@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kmeans_accel.atomic import PathLike, replacing, require_writable
 from kmeans_accel.files.numerals import NUMBER, matches_sql
 from kmeans_accel.files.table import Table, folded, literal, quoted
+from kmeans_accel.files.text import TextTable
 
 LABEL = "cluster"
 _ENDINGS = ".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".npy"
@@ -45,24 +46,19 @@ def write_labels(table: Table, labels: NDArray[Any], path: PathLike, label: str 
         if ending == ".npy":
             with draft.open("wb") as file:
                 np.save(file, labels)
-            return
-        table.database.register("labels", {"label": labels})
-        columns, options = (
-            _parquet(table, label) if ending == ".parquet" else _text(table, label, ending)
-        )
-        rows = f"SELECT {', '.join(columns)} FROM cells POSITIONAL JOIN labels"
-        (written,) = table.execute(f"COPY ({rows}) TO {literal(draft)} ({options})")
-        if written != len(labels):
-            raise ValueError(f"{table.name} changed while it was being read.")
+        elif ending == ".parquet":
+            _write_parquet(table, labels, draft, label)
+        else:
+            _write_text(table, labels, draft, label, ending)
 
 
-def _parquet(table: Table, label: str) -> tuple[list[str], str]:
-    cells = [f"c{i}" for i in range(len(table.columns))] + ["nullif(label, -1)"]
-    names = ('"' + name.replace('"', '""') + '"' for name in [*table.columns, label])
-    return [f"{cell} AS {name}" for cell, name in zip(cells, names, strict=True)], "FORMAT parquet"
+def _write_parquet(table: Table, labels: NDArray[Any], path: Path, label: str) -> None:
+    *names, last = ('"' + name.replace('"', '""') + '"' for name in [*table.columns, label])
+    cells = [f"c{i} AS {name}" for i, name in enumerate(names)]
+    _copy(table, labels, path, f"{', '.join(cells)}, nullif(label, -1) AS {last}", "FORMAT parquet")
 
 
-def _text(table: Table, label: str, ending: str) -> tuple[list[str], str]:
+def _write_text(table: Table, labels: NDArray[Any], path: Path, label: str, ending: str) -> None:
     # A person whose CSV files have semicolons has a spreadsheet that expects them.
     delimiter = "\t" if ending.startswith(".tsv") else ";" if table.delimiter == ";" else ","
     header = table.header if any(table.header) else table.columns
@@ -76,12 +72,33 @@ def _text(table: Table, label: str, ending: str) -> tuple[list[str], str]:
     # DuckDB's own header would rename columns that are unnamed or have the same name.
     line = io.StringIO()
     csv.writer(line, delimiter=delimiter, lineterminator="\n").writerow([*header, label])
+    packed = ending.endswith(".gz")
+    if (
+        isinstance(table, TextTable)
+        and table.was_csv
+        and delimiter == table.delimiter
+        and not packed
+    ):
+        # Label -1 picks the last, empty one.
+        spelled = [f"{delimiter}{number}".encode() for number in [*range(labels.max() + 1), ""]]
+        ends = np.array(spelled, object)
+        with path.open("wb", buffering=1 << 20) as file:
+            file.write(line.getvalue().encode())
+            if table.append_cells(lambda start, stop: ends[labels[start:stop]].tolist(), file):
+                return
     options = (
         f"FORMAT csv, DELIMITER {literal(delimiter)}, HEADER false, "
         f"PREFIX {literal(line.getvalue())}, SUFFIX '\n', "
-        f"COMPRESSION {'gzip' if ending.endswith('.gz') else 'none'}"
+        f"COMPRESSION {'gzip' if packed else 'none'}"
     )
-    return [*cells, "nullif(label, -1)"], options
+    _copy(table, labels, path, f"{', '.join(cells)}, nullif(label, -1)", options)
+
+
+def _copy(table: Table, labels: NDArray[Any], path: Path, columns: str, options: str) -> None:
+    table.database.register("labels", {"label": labels})
+    rows = f"SELECT {columns} FROM cells POSITIONAL JOIN labels"
+    if table.execute(f"COPY ({rows}) TO {literal(path)} ({options})")[0] != len(labels):
+        raise ValueError(f"{table.name} changed while it was being read.")
 
 
 def _defused_sql(cell: str) -> str:

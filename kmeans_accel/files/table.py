@@ -17,6 +17,8 @@ from kmeans_accel.files import numerals
 MAX_COLUMNS = 100_000
 # Enough cells to show a file's decimal mark.
 _SAMPLE_CELLS = 5_000
+# Columns read with every rule in the first scan. Each takes milliseconds to plan.
+_MOST_INLINED = 50
 _SHOWN_CHARACTERS = 60
 
 
@@ -140,45 +142,58 @@ class Table:
         return np.asarray(column)
 
     def numbers(self, positions: Sequence[int]) -> NDArray[Any]:
-        """These columns as a matrix, with NaN, `TEXT` or `UNCLEAR` for a cell that is no number."""
-        texts = [f"c{i}" for i in positions if self.types[i] == "VARCHAR"]
-        mark = self.decimal or self._decimal_mark(texts)
-        if len(texts) == len(positions):
-            cells, value = texts, numerals.value_sql("cell", mark)
-        else:
-            cells, value = [self._value_sql(i, mark) for i in positions], "cell"
-        values = f"SELECT {value} AS value FROM ({_cell_by_cell(cells, 'cells')})"
-        matrix = self.execute(f"SELECT {numerals.marked_sql('value')} FROM ({values})")
-        self._n_rows = len(matrix) // len(positions)
-        return matrix.reshape(-1, len(positions))
+        """These columns as a matrix, with NaN, `TEXT` or `UNCLEAR` for a cell that is no number.
+
+        Most columns need only a cast. Those in which it fails are read again, with every rule.
+        """
+        texts = [position for position in positions if self.types[position] == "VARCHAR"]
+        sample = self._sample(texts)
+        mark = self.decimal or self._decimal_mark(texts, sample)
+        values = {i: numerals.typed_sql(f"c{i}", self.types[i]) for i in positions}
+        odd = []
+        for position, cells in zip(texts, sample.T, strict=True):
+            values[position] = numerals.cast_sql(f"c{position}", mark)
+            if not all(map(numerals.is_plain, cells)):
+                odd.append(position)
+        for position in odd[:_MOST_INLINED]:
+            values[position] = numerals.value_sql(f"c{position}", mark)
+        matrix = self._matrix([values[position] for position in positions], "cell")
+        self._n_rows = len(matrix)
+        failed = np.fmax.reduce(matrix, axis=0, initial=0) == numerals.TEXT
+        cast, doubted = set(texts) - set(odd[:_MOST_INLINED]), set(odd)
+        again = [i for i, p in enumerate(positions) if p in cast and (failed[i] or p in doubted)]
+        if again:
+            cells = [f"c{positions[index]}" for index in again]
+            matrix[:, again] = self._matrix(cells, numerals.value_sql("cell", mark))
+        return matrix
 
     def texts(self, position: int, start: int = 0, count: int | None = None) -> NDArray[Any]:
         """Cells of one column as text, with "" for an empty one."""
         rows = f"LIMIT {count} OFFSET {start}" if count else ""
         return self.execute(f"SELECT coalesce(c{position}::VARCHAR, '') FROM cells {rows}")
 
-    def _value_sql(self, position: int, mark: str | None) -> str:
-        cell = f"c{position}"
-        if self.types[position] == "VARCHAR":
-            return numerals.value_sql(cell, mark)
-        if self.types[position] == "NUMBER":
-            return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)"
-        return "NULL::DOUBLE"
+    def _matrix(self, columns: Sequence[str], value: str) -> NDArray[Any]:
+        values = f"SELECT {value} AS value FROM ({_cell_by_cell(columns, 'cells')})"
+        cells = self.execute(f"SELECT {numerals.marked_sql('value')} FROM ({values})")
+        return cells.reshape(-1, len(columns))
 
-    def _decimal_mark(self, texts: list[str]) -> str | None:
-        if not texts:
-            return None
-        marked = f"WHERE regexp_matches(concat_ws(' ', {', '.join(texts)}), '[.,][0-9]')"
-        count = max(_SAMPLE_CELLS // len(texts), 3)
+    def _sample(self, positions: Sequence[int], condition: str = "") -> NDArray[Any]:
+        """The text in these columns of the first rows that meet the condition."""
+        if not positions:
+            return np.empty((0, 0), object)
+        rows = f"cells {condition} LIMIT {max(_SAMPLE_CELLS // len(positions), 3)}"
+        cells = _cell_by_cell([f"c{position}" for position in positions], rows)
+        return self.execute(f"SELECT coalesce(cell, '') FROM ({cells})").reshape(-1, len(positions))
 
-        def sample(condition: str) -> NDArray[Any]:
-            cells = _cell_by_cell(texts, f"cells {condition} LIMIT {count}")
-            return self.execute(f"SELECT coalesce(cell, '') FROM ({cells})").reshape(-1, len(texts))
-
-        rows = sample("")
-        if len(rows) == count and not numerals.marks_shown(rows.T):
-            rows = np.concatenate([rows, sample(marked)])
-        return numerals.decimal_mark(rows.T, self.delimiter)
+    def _decimal_mark(self, positions: Sequence[int], sample: NDArray[Any]) -> str | None:
+        mark = numerals.decimal_mark(sample.T, self.delimiter)
+        if not sample.size or (mark and self.delimiter == ",") or numerals.marks_shown(sample.T):
+            return mark
+        cells = ", ".join(f"c{position}" for position in positions)
+        marked = self._sample(
+            positions, f"WHERE regexp_matches(concat_ws(' ', {cells}), '[.,][0-9]')"
+        )
+        return numerals.decimal_mark(np.concatenate([sample, marked]).T, self.delimiter)
 
 
 def _cell_by_cell(columns: Sequence[str], rows: str) -> str:

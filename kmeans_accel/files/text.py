@@ -1,14 +1,17 @@
-"""Delimited text. The table's rows are copied once to a UTF-8 file, which DuckDB then scans."""
+"""Delimited text. DuckDB scans a plain UTF-8 table in place, and any other from a copy."""
 
 import csv
 import mmap
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 import duckdb
+import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.files.layout import DELIMITERS, Layout, Record, find_layout, is_footer, records
@@ -34,11 +37,13 @@ class TextTable(Table):
     def __init__(
         self,
         name: str,
-        stream: IO[str],
+        stream: TextIO,
         folder: Path,
         database: duckdb.DuckDBPyConnection,
         reading: Reading,
+        original: Path | None = None,
     ) -> None:
+        """`original` is the file behind the stream, if that is plain UTF-8."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         skipped = reading.skip_rows or 0
         head = _head(islice(_lines(name, stream), skipped, None))
@@ -53,20 +58,47 @@ class TextTable(Table):
         super().__init__(name, layout.header, database, reading)
         self.delimiter = layout.delimiter
         self._lines_above = skipped + layout.start
-        self._path = folder / "rows.csv"
+        self._folder = folder
         self._is_tidy = False
         if titles := [line.strip() for line in head[: layout.top] if line.strip()]:
             self.notes.append(f"Skipped what is above the table, from {quoted(titles[0])}.")
-        with self._path.open("w", encoding="utf-8", newline="") as copy:
-            copy.writelines(head[layout.start :])
-            _copy(name, stream, copy)
-        self._drop_tail(layout)
-        self._scan(self._path)
+        if not (original and self._adopt(original, stream, layout, head)):
+            self._path, self._header_lines = folder / "rows.csv", 0
+            with self._path.open("w", encoding="utf-8", newline="") as copy:
+                copy.writelines(head[layout.start :])
+                copy.writelines(_blocks(name, stream))
+            self._drop_tail(layout)
+            self._scan(self._path, "\n")
 
     def place(self, row: int) -> str:
-        with self._path.open(encoding="utf-8", newline="\n") as lines:
+        with self._lines() as lines:
             rows = filter(self._is_row, records(lines, self.delimiter))
             return self._place_of(next(islice(rows, row, None)).line)
+
+    def append_cells(self, cells: Callable[[int, int], Sequence[bytes]], file: IO[bytes]) -> bool:
+        """Write each row's line as it is, and one more cell: `cells(start, stop)` gives them.
+
+        This is many times faster than parsing the rows again. False means that lines and rows
+        are not one to one, so that what was written is of no use.
+        """
+        delimiter, done = self.delimiter.encode(), 0
+        with self._lines() as lines:
+            for text in _blocks(self.name, lines):
+                block = (text if text.endswith("\n") else text + "\n").encode()
+                codes = np.frombuffer(block, np.uint8)
+                count = int(np.count_nonzero(codes == ord("\n")))
+                gaps = np.count_nonzero(codes == delimiter[-1])
+                # DuckDB lets a row end in spare empty cells.
+                if gaps != count * (len(self.header) - 1) and (
+                    delimiter + b"\n" in block or delimiter + b'""\n' in block
+                ):
+                    return False
+                if self._is_tidy or done + count > self.n_rows():
+                    return False
+                template = block.replace(b"%", b"%%").replace(b"\n", b"%b\n")
+                file.write(template % tuple(cells(done, done + count)))
+                done += count
+        return done == self.n_rows()
 
     def execute(self, query: str) -> NDArray[Any]:
         """DuckDB reads regular files only. When it balks, the rows are made regular or refused."""
@@ -81,12 +113,35 @@ class TextTable(Table):
     def _place_of(self, line: int) -> str:
         return f"line {self._lines_above + line + 1}"
 
-    def _scan(self, path: Path) -> None:
+    @contextmanager
+    def _lines(self) -> Iterator[IO[str]]:
+        """The lines of the rows."""
+        with self._path.open(encoding="utf-8-sig") as lines:
+            for _ in range(self._header_lines):
+                lines.readline()
+            yield lines
+
+    def _adopt(self, original: Path, stream: TextIO, layout: Layout, head: list[str]) -> bool:
+        """Scan a UTF-8 file in place if it holds the table alone, with one kind of line end."""
+        if layout.top or self._lines_above != layout.start or not layout.start < min(len(head), 2):
+            return False
+        deque(_blocks(self.name, stream), maxlen=0)
+        end = _table_end(original, layout)[0] if stream.newlines in ("\n", "\r\n") else None
+        if end != original.stat().st_size:
+            stream.seek(0)
+            deque(islice(stream, len(head)), maxlen=0)
+            return False
+        self._path, self._header_lines = original, layout.start
+        self._scan(original, stream.newlines, header=bool(layout.start))
+        return True
+
+    def _scan(self, path: Path, line_end: str, *, header: bool = False) -> None:
         columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self.header)))
         self.database.execute(
             f"""CREATE OR REPLACE VIEW cells AS FROM read_csv({path_literal(path)},
             columns = {{{columns}}}, delim = {literal(self.delimiter)}, quote = '"', escape = '"',
-            new_line = '\\n', header = false, auto_detect = false, hive_partitioning = false,
+            new_line = {line_end!r}, header = {header}, compression = 'none',
+            auto_detect = false, hive_partitioning = false,
             max_line_size = {MAX_LINE}, buffer_size = {2 * MAX_LINE})"""
         )
 
@@ -96,18 +151,7 @@ class TextTable(Table):
 
     def _drop_tail(self, layout: Layout) -> None:
         """Cut blank rows, notes and totals off the end of the copy."""
-        end = self._path.stat().st_size
-        dropped: list[Record] = []
-        with self._path.open("rb") as file:
-            tail = list(_last_records(file, self.delimiter)) if end else []
-            file.seek(max(end - 1, 0))
-            unended = file.read() != b"\n"
-        for index, record in enumerate(tail):
-            if record.filled:
-                if not is_footer(record, tail[index + 1 :], layout, unended and index == 0):
-                    break
-                dropped.append(record)
-            end = record.line
+        end, dropped = _table_end(self._path, layout)
         if not end:
             raise ValueError(f"{self.name} has no rows of numbers below its first line.")
         os.truncate(self._path, end)
@@ -120,12 +164,9 @@ class TextTable(Table):
         self._is_tidy = True
         width = len(self.header)
         named = max((i + 1 for i, cell in enumerate(self.header) if cell.strip()), default=width)
-        tidied = self._path.with_name("tidied.csv")
+        tidied = self._folder / "tidied.csv"
         short: list[Record] = []
-        with (
-            self._path.open(encoding="utf-8", newline="\n") as lines,
-            tidied.open("w", encoding="utf-8", newline="") as file,
-        ):
+        with self._lines() as lines, tidied.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, delimiter=self.delimiter, lineterminator="\n")
             try:
                 for record in filter(self._is_row, records(lines, self.delimiter, strict=True)):
@@ -139,7 +180,7 @@ class TextTable(Table):
         # Some programs drop the empty cells that end a row, but they do so in more rows than one.
         if len(short) == 1:
             raise self._ragged(short[0], named, "Is the row, or the file, cut off?")
-        self._scan(tidied)
+        self._scan(tidied, "\n")
 
     def _ragged(self, record: Record, width: int, advice: str) -> ValueError:
         return ValueError(
@@ -178,10 +219,27 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _copy(name: str, stream: IO[str], copy: IO[str]) -> None:
+def _blocks(name: str, stream: IO[str]) -> Iterator[str]:
+    """The rest of a stream, in whole lines."""
     while block := stream.read(_BLOCK):
-        copy.write(block)
-        copy.write(_line(name, stream))
+        yield block + _line(name, stream)
+
+
+def _table_end(path: Path, layout: Layout) -> tuple[int, list[Record]]:
+    """The offset at which blank rows, notes and totals start, and those that are not blank."""
+    end = path.stat().st_size
+    footers: list[Record] = []
+    with path.open("rb") as file:
+        tail = list(_last_records(file, layout.delimiter)) if end else []
+        file.seek(max(end - 1, 0))
+        unended = file.read() != b"\n"
+    for index, record in enumerate(tail):
+        if record.filled:
+            if not is_footer(record, tail[index + 1 :], layout, unended and index == 0):
+                break
+            footers.append(record)
+        end = record.line
+    return end, footers
 
 
 def _last_records(file: IO[bytes], delimiter: str) -> Iterator[Record]:
@@ -194,7 +252,7 @@ def _last_records(file: IO[bytes], delimiter: str) -> Iterator[Record]:
         count = size = 0
         while end and count < _TAIL_LINES and (size < _HEAD_CHARACTERS or count < 3):
             start = _record_start(content, end)
-            text = content[start:end].decode()
+            text = content[start:end].decode("utf-8-sig")
             found = list(records(text.removesuffix("\n").split("\n"), delimiter))
             if len(found) > 1:
                 return

@@ -36,7 +36,7 @@ def test_standard_input_is_read_and_labelled(tmp_path):
 def test_a_terminated_command_leaves_no_temporary_file(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with subprocess.Popen([*COMMAND, "fit", "-", "-k", "1"], stdin=subprocess.PIPE) as process:
-        process.stdin.write(b"1\n" * 20_000)
+        process.stdin.write(b"1\n" * 50_000)
         process.stdin.flush()
         while process.poll() is None and not any(tmp_path.glob("*/rows.csv")):
             time.sleep(0.05)

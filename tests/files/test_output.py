@@ -117,3 +117,18 @@ def test_labels_stay_with_their_rows_in_a_file_that_is_read_in_parallel(put, tmp
         write_labels(table, np.arange(n, dtype=np.int32), tmp_path / "out.csv")
     frame = pl.read_csv(tmp_path / "out.csv")
     assert frame["x"].to_list() == frame["cluster"].to_list() == list(range(n))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'x,note\n1,50%b\n2,\n3,"a,b"',
+        '\ufeffx,note\r\n1,50%b\r\n2,\r\n3,"a,b"\r\n',
+        'x,note\n1,50%b,\n2,,\n3,"a,b",""\n',
+        'x,note\n1,50%b\n\n2,\n3,"a,b"\n',
+        'Title\n\nx,note\n1,50%b\n2,\n3,"a,b"\n\n',
+    ],
+)
+def test_labels_land_in_their_own_column_however_the_lines_end(put, content):
+    expected = 'x,note,cluster\n1,50%b,1\n2,,\n3,"a,b",0\n'
+    assert labelled(put(content), "out.csv").read_bytes().decode() == expected

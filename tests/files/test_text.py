@@ -276,3 +276,18 @@ def test_a_wide_table_is_read(read):
 def test_any_numbers_beside_any_text_come_back_exactly(read, body, delimiter):
     features = read(saved([["x", "text", "y"], *body], delimiter), columns=["x", "y"], decimal=".")
     np.testing.assert_array_equal(features.X, [[x, y] for x, _, y in body])
+
+
+def test_dressed_numbers_are_read_far_down_and_in_many_columns(read):
+    np.testing.assert_array_equal(
+        read("x,y\n" + "1.5,2\n" * 9000 + "$3,NA\n4%,5\n").X[-1], [0.04, 5]
+    )
+    assert read(saved([["$1", "2_1"] * 60, ["$3", "2_2"] * 60]), header=False).X.tolist() == [
+        [1] * 60,
+        [3] * 60,
+    ]
+
+
+def test_a_text_files_name_is_no_pattern(read, put):
+    put("x\n9\n", "it's aXY.csv")
+    assert read(put("\ufeff1.5\n2.5\n", "it's [a]*?.csv")).X.tolist() == [[1.5], [2.5]]
