@@ -104,11 +104,10 @@ def typed_sql(cell: str, kind: str) -> str:
 
 def cast_sql(cell: str, mark: str | None) -> str:
     """SQL for the DOUBLE that plain text spells: NaN if it is empty, and otherwise NULL."""
-    if mark != ".":
-        # A point, and with no known mark a comma, is left to the rules of `value_sql`.
-        cell = f"replace({cell}, '.', '!')"
-        cell = f"replace({cell}, ',', '.')" if mark else cell
-    return f"try_cast(coalesce({cell}, 'nan') AS DOUBLE)"
+    # A mark that may stand for thousands is left to the rules of `value_sql`.
+    text = cell if mark == "." else f"replace({cell}, '.', '!')"
+    text = f"replace({text}, ',', '.')" if mark == "," else text
+    return f"CASE WHEN {cell} IS NULL THEN 'nan'::DOUBLE ELSE try_cast({text} AS DOUBLE) END"
 
 
 def value_sql(cell: str, mark: str | None) -> str:
