@@ -16,8 +16,8 @@ from kmeans_accel.driver.moves import Layout, Moves, descend
 # The first breath moves this share of the centres, and at least so many.
 _FIRST_SHARE = 0.2
 _FIRST_COUNT = 4
-# A breath pays if it saves this share of an average cluster's error.
-_PAYS = 0.01
+# A breath pays if it saves this share of an average cluster's error for each centre that it adds.
+_PAYS = 0.03
 # Large clusters have optima that differ by little, so breathing starts over once for every so
 # many cells in an average cluster.
 _CELLS_PER_ROUND = 1500
@@ -51,7 +51,7 @@ class Search:
             count = min(k, max(_FIRST_COUNT, int(_FIRST_SHARE * k)))
             while count and best.sse:
                 layout = self.moves.shrink(self.moves.grow(best, count, shaken), count)
-                shaken = layout.sse > best.sse * (1 - _PAYS / k)
+                shaken = layout.sse > best.sse * (1 - _PAYS * count / k)
                 count = count // 2 if shaken else count
                 best = self._keep(layout)
         return best
