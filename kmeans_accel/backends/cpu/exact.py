@@ -6,15 +6,14 @@ import numpy as np
 
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import U8, helper
-from kmeans_accel.backends.cpu.operations import view
 from kmeans_accel.backends.cpu.simd import absolute, full, multiply_add, total
-from kmeans_accel.backends.cpu.source import Source, cell, cells
+from kmeans_accel.backends.cpu.source import Source, cell, cells, row_address
 
 
 @helper
 def distance(source: Source, row: U8, centers: Source, j: int) -> Any:
     """The squared distance to centre j, summed in whatever order is fastest."""
-    center = view(centers.start + j * centers.stride, np.uint8)
+    center = row_address(centers, j)
     squares = full(0, np.float64, LANES)
     for column in range(0, source.d, LANES):
         gap = cells(source, row, column) - cells(centers, center, column)
@@ -25,12 +24,19 @@ def distance(source: Source, row: U8, centers: Source, j: int) -> Any:
 @helper
 def defined_distance(source: Source, row: U8, centers: Source, j: int) -> Any:
     """The squared distance as it is defined: in column order, with no fused multiply-add."""
-    center = view(centers.start + j * centers.stride, np.uint8)
+    center = row_address(centers, j)
     result = 0.0
     for column in range(source.d):
         gap = cell(source, row, column) - cell(centers, center, column)
         result += gap * gap
     return result
+
+
+@helper
+def is_nearer_by_definition(source: Source, row: U8, centers: Source, j: int, best: int) -> Any:
+    to_j = defined_distance(source, row, centers, j)
+    to_best = defined_distance(source, row, centers, best)
+    return (to_j < to_best) | ((to_j == to_best) & (j < best))
 
 
 @helper
@@ -44,9 +50,7 @@ def is_nearer(
     """
     if absolute(to_j - to_best) > to_j * (source.d + 2) * 2.0**-50 + 2.0**-1000:
         return to_j < to_best
-    to_j = defined_distance(source, row, centers, j)
-    to_best = defined_distance(source, row, centers, best)
-    return (to_j < to_best) | ((to_j == to_best) & (j < best))
+    return is_nearer_by_definition(source, row, centers, j, best)
 
 
 def distance_cost(d: int) -> int:

@@ -34,10 +34,17 @@ _OUTLYING = 4
 class Frame(Bundle):
     origin: F64
     single_origin: F32
-    """The same values, when the rows are float32."""
+    """The same values, if the rows are float32 and subtracting these cannot overflow."""
     scale: float
     reach: float
     """No cell of a row that is not wild is larger than this."""
+
+
+def repeated(frame: Frame, d: int, times: int) -> Frame:
+    """The frame for this many rows laid end to end."""
+    origin = np.tile(frame.origin[:d], times)
+    single_origin = None if frame.single_origin is None else origin.astype(np.float32)
+    return Frame(origin=origin, single_origin=single_origin, scale=frame.scale)
 
 
 def frame_of(X: NDArray[Any]) -> Frame:
@@ -58,11 +65,12 @@ def frame_of(X: NDArray[Any]) -> Frame:
     # A larger scale would not fit float32, or would lift float64's own underflow above TINY.
     limit = 120 if single else 450
     scale = 2.0 ** min(max(-math.frexp(typical)[1], -limit), limit)
+    offset = float(np.abs(origin).max())
     return Frame(
         origin=origin.astype(np.float64),
-        single_origin=origin if single else None,
+        single_origin=origin if single and offset < 2.0**100 else None,
         scale=scale,
-        reach=float(np.abs(origin).max()) + WILD / scale,
+        reach=offset + WILD / scale,
     )
 
 

@@ -4,15 +4,24 @@ Rows merge within slabs, through a table that fits a core's cache and forgets a 
 A few equal rows stay apart that way, which costs a little time and changes no label.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_accel.backends.cpu.native import F64, I32, I64, U8, Bundle, Kernel, helper, pieces
-from kmeans_accel.backends.cpu.operations import at, view
-from kmeans_accel.backends.cpu.simd import load, minimum, total, where
-from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.native import F64, I32, I64, LINE, U8, Bundle, Kernel, pieces
+from kmeans_accel.backends.cpu.operations import at, local, prefetch, view
+from kmeans_accel.backends.cpu.simd import (
+    bits,
+    convert,
+    lane_numbers,
+    load,
+    minimum,
+    store,
+    total,
+)
+from kmeans_accel.backends.cpu.source import Source, row_address
 from kmeans_accel.backends.cpu.threads import Team
 
 _SLAB_ROWS = 1 << 18
@@ -21,7 +30,9 @@ _SPREAD_ROWS = 1 << 14
 _LEAST_ROWS = 1 << 15
 # Merging is tried if this share of a sample repeats, and kept if at most half the rows remain.
 _SAMPLE_ROWS, _SAMPLE_REPEATS = 4096, 0.03
-_MIXER = 0x2545F4914F6CDD1D
+_MIXER, _SPREADER = 0x2545F4914F6CDD1D, 0x1E3779B97F4A7C15
+# Rows are hashed this many at a time, so that their table slots can be prefetched.
+_BATCH = 64
 
 
 class Merged(NamedTuple):
@@ -37,65 +48,76 @@ class _MergeJob(Bundle):
     slab_rows: int
     stand_ins: I32
     """Counted within the slab, until the rows are gathered."""
+    firsts: I32
+    """From each slab's start: where in the slab its merged rows first appear."""
+    slab_counts: I32
     found: I64
     """By slab: its number of merged rows, and then the number in the slabs before it."""
     rows: U8
     counts: F64
 
 
-@helper
-def _word(source: Source, row: int, offset: int) -> Any:
-    """Eight bytes of the row at this address, or all that it has. The last word overlaps."""
-    octets = view(row, np.uint8)
-    if source.row_bytes >= 8:
-        return total(load(view(at(octets, minimum(offset, source.row_bytes - 8)), np.int64), 0, 1))
-    word = 0
-    for position in range(source.row_bytes):
-        word = word << 8 | octets[position]
-    return word
+@cache
+def _matcher(chunk_bytes: int) -> Kernel:
+    """The kernel for rows of at least this many bytes, a power of two. The last chunk overlaps."""
+    word, lanes = np.dtype(f"i{min(chunk_bytes, 8)}").type, pieces(chunk_bytes, 8)
 
+    def match_rows(job: _MergeJob, slab: int, scratch: U8) -> None:
+        source, first, found = job.source, slab * job.slab_rows, 0
+        stand_ins, last = at(job.stand_ins, first), source.row_bytes - chunk_bytes
+        counts, firsts = at(job.slab_counts, first), at(job.firsts, first)
+        seen, slots = view(scratch, np.int32), local(np.int32, _BATCH)
+        for slot in range(1 << _TABLE_BITS):
+            seen[slot] = 0
+        firsts[0] = 0
+        for start in range(0, minimum(job.slab_rows, source.n - first), _BATCH):
+            size = minimum(_BATCH, minimum(job.slab_rows, source.n - first) - start)
+            for r in range(size):
+                row = row_address(source, first + start + r)
+                prefetch(row_address(source, first + start + r + _BATCH))
+                mixed = convert(load(view(at(row, last), word), 0, lanes), np.int64)
+                mixed += lane_numbers(lanes)
+                offset = 0
+                while offset < last:
+                    chunk = convert(load(view(at(row, offset), word), 0, lanes), np.int64)
+                    mixed = (mixed ^ (mixed >> 29)) * _MIXER + chunk
+                    offset += chunk_bytes
+                mixed = (mixed ^ (mixed >> 29)) * (lane_numbers(lanes) * 2 * _SPREADER + _MIXER)
+                slots[r] = total(mixed) >> (64 - _TABLE_BITS) & ((1 << _TABLE_BITS) - 1)
+                prefetch(at(seen, slots[r]))
+            for r in range(size):
+                stand_in, row = seen[slots[r]], row_address(source, first + start + r)
+                twin, offset = row_address(source, first + firsts[stand_in]), 0
+                differences = load(view(at(row, last), word), 0, lanes) ^ load(
+                    view(at(twin, last), word), 0, lanes
+                )
+                while offset < last:
+                    differences |= load(view(at(row, offset), word), 0, lanes) ^ load(
+                        view(at(twin, offset), word), 0, lanes
+                    )
+                    offset += chunk_bytes
+                if bits(differences != 0) or found == 0:
+                    stand_in = seen[slots[r]] = found
+                    firsts[found], counts[found] = start + r, 0
+                    found += 1
+                stand_ins[start + r] = stand_in
+                counts[stand_in] += 1
+        job.found[slab] = found
 
-@Kernel
-def _match_rows(job: _MergeJob, slab: int, scratch: U8) -> None:
-    source, first, found = job.source, slab * job.slab_rows, 0
-    start, stand_ins = source.start + first * source.stride, at(job.stand_ins, first)
-    seen = view(scratch, np.int32)
-    for slot in range(1 << _TABLE_BITS):
-        seen[slot] = 0
-    for r in range(minimum(job.slab_rows, source.n - first)):
-        row, mixed = start + r * source.stride, 0
-        for offset in range(0, source.row_bytes, 8):
-            mixed = (mixed ^ (mixed >> 29) ^ _word(source, row, offset)) * _MIXER
-        slot = (mixed ^ (mixed >> 29)) * _MIXER >> (64 - _TABLE_BITS) & ((1 << _TABLE_BITS) - 1)
-        twin, differences = seen[slot], np.int64(r == 0)
-        for offset in range(0, source.row_bytes, 8):
-            differences |= _word(source, row, offset) ^ _word(
-                source, start + twin * source.stride, offset
-            )
-        stand_ins[r] = where(differences != 0, found, stand_ins[twin])
-        seen[slot] = r
-        found += differences != 0
-    job.found[slab] = found
+    return Kernel(match_rows, str(chunk_bytes))
 
 
 @Kernel
 def _gather_rows(job: _MergeJob, slab: int, scratch: U8) -> None:
-    source, before, found = job.source, job.found[slab], 0
-    counts, firsts = view(scratch, np.int32), at(view(scratch, np.int32), job.slab_rows)
-    first, size = slab * job.slab_rows, minimum(job.slab_rows, source.n - slab * job.slab_rows)
-    for r in range(size):
-        counts[r] = 0
-    for r in range(size):
-        stand_in = job.stand_ins[first + r]
-        job.stand_ins[first + r] = before + stand_in
-        counts[stand_in] += 1
-        firsts[found] = r
-        found += stand_in == found
-    for stand_in in range(found):
-        job.counts[before + stand_in] = counts[stand_in]
-        row = view(source.start + (first + firsts[stand_in]) * source.stride, np.uint8)
-        for position in range(source.row_bytes):
-            job.rows[(before + stand_in) * source.row_bytes + position] = row[position]
+    source, before, first = job.source, job.found[slab], slab * job.slab_rows
+    for i in range(first, minimum(first + job.slab_rows, source.n)):
+        job.stand_ins[i] += np.int32(before)
+    for stand_in in range(job.found[slab + 1] - before):
+        job.counts[before + stand_in] = job.slab_counts[first + stand_in]
+        row = row_address(source, first + job.firsts[first + stand_in])
+        copy = at(job.rows, (before + stand_in) * source.row_bytes)
+        for offset in range(0, source.row_bytes, 16):
+            store(copy, offset, load(row, offset, 16, source.row_bytes), source.row_bytes)
 
 
 def _match(team: Team, source: Source) -> _MergeJob:
@@ -104,9 +126,12 @@ def _match(team: Team, source: Source) -> _MergeJob:
         source=source,
         slab_rows=pieces(source.n, slabs),
         stand_ins=np.empty(source.n, np.int32),
+        firsts=np.empty(source.n, np.int32),
+        slab_counts=np.empty(source.n, np.int32),
         found=np.empty(slabs, np.int64),
     )
-    team.run(_match_rows, job, slabs, job.slab_rows * (10 + source.row_bytes / 2), 4 << _TABLE_BITS)
+    kernel = _matcher(min(1 << (source.row_bytes.bit_length() - 1), LINE))
+    team.run(kernel, job, slabs, job.slab_rows * (10 + source.row_bytes / 2), 4 << _TABLE_BITS)
     return job
 
 
@@ -123,12 +148,9 @@ def merge_equal_rows(team: Team, source: Source) -> Merged | None:
     if 2 * count > n or (source.d >= 64 and 4 * count > n):
         return None
     rows = np.empty((count, source.d), source.array.dtype)
-    job.found, job.rows, job.counts = (
-        job.found.cumsum() - job.found,
-        rows.view(np.uint8),
-        np.empty(count),
-    )
-    team.run(_gather_rows, job, len(job.found), 5 * job.slab_rows, 8 * job.slab_rows)
+    slabs, job.found = len(job.found), np.append(0, job.found.cumsum())
+    job.rows, job.counts = rows.view(np.uint8), np.empty(count)
+    team.run(_gather_rows, job, slabs, 5 * job.slab_rows)
     return Merged(rows, job.counts, job.stand_ins)
 
 

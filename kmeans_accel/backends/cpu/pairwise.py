@@ -81,7 +81,7 @@ def _measure_block(job: _PairwiseJob, block: int, scratch: U8) -> None:
             job.suspect[0] = 1
     for j in range(0, k, LANES):
         for start in range(0, n, ROWS):
-            multiply_tile(rows, at(members, start), d, at(job.panels, j * d), products, 2)
+            multiply_tile(rows, at(members, start), d, at(job.panels, j * d), products, 2, False)
             for r in range(start, minimum(start + ROWS, n)):
                 terms, place = (
                     load(job.squares, j, LANES) + squares[r],

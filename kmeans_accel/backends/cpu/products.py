@@ -1,11 +1,14 @@
 """The register tile: a few rows times a panel of centres, in int8, float32 or float64."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from kmeans_accel.backends.cpu.chip import LANES, VNNI
+from kmeans_accel.backends.cpu.native import LINE
 from kmeans_accel.backends.cpu.operations import INT64, Site, emit_prefetch, no_result, operation
 from kmeans_accel.backends.cpu.simd import broadcast, suffix, vector_address
 
@@ -39,15 +42,34 @@ def _multiply_add(site: Site, totals: Any, row: Any, centers: Any) -> Any:
     return builder.add(totals, quads)
 
 
+@contextmanager
+def _plain_loop(builder: Any, start: Any, stop: Any) -> Iterator[Any]:
+    """A loop of one turn or more that LLVM may not unroll, which would spill row addresses."""
+    counter = cgutils.alloca_once(builder, INT64)
+    body, after = builder.append_basic_block("turn"), builder.append_basic_block("turned")
+    builder.store(start, counter)
+    builder.branch(body)
+    builder.position_at_end(body)
+    yield builder.load(counter)
+    builder.store(builder.add(builder.load(counter), INT64(1)), counter)
+    back = builder.cbranch(builder.icmp_signed("<", builder.load(counter), stop), body, after)
+    module = builder.module
+    # A loop's hints are a list that starts with itself.
+    hints = module.add_metadata([f"loop {len(module.metadata)}"])
+    hints.operands = (hints, module.add_metadata(["llvm.loop.unroll.disable"]))
+    back.set_metadata("llvm.loop", hints)
+    builder.position_at_end(after)
+
+
 @operation(no_result)
 def multiply_tile(
-    site: Site, rows: Any, members: Any, depth: Any, panel: Any, out: Any, registers: Any
+    site: Site, rows: Any, members: Any, depth: Any, panel: Any, out: Any, registers: Any, cold: Any
 ) -> None:
     """Write the products of rows `members[:ROWS]` with a panel to `out`, row by row.
 
     A row is `depth` words, and a panel is `depth` lines of two registers. If the constant
-    `registers` is 1, only the first is multiplied and the other gives zeros. Meanwhile the next
-    rows in `members` are prefetched, so 8 more entries must be readable.
+    `registers` is 1, only the first is multiplied and the other gives zeros. If the rows are `cold`,
+    the next ROWS members are prefetched meanwhile.
     """
     builder = site.builder
     lanes = 32 * LANES // site.signature.args[0].dtype.bitwidth
@@ -63,20 +85,24 @@ def multiply_tile(
     totals = [
         [cgutils.alloca_once_value(builder, vector_type(None)) for _ in range(2)] for _ in starts
     ]
-    with cgutils.for_range(builder, depth) as loop:
-        word = loop.index
-        line = builder.gep(panel, [builder.mul(word, INT64(2 * lanes))])
-        centers = [
-            builder.load(vector_address(builder, line, INT64(v * lanes), vector_type), align=1)
-            for v in used
-        ]
-        upcoming = row_address(builder.add(builder.and_(word, INT64(7)), INT64(ROWS)))
-        emit_prefetch(site, builder.gep(upcoming, [word]))
-        for start, row_totals in zip(starts, totals, strict=True):
-            cell = broadcast(builder, builder.load(builder.gep(start, [word])), lanes)
-            for v in used:
-                updated = _multiply_add(site, builder.load(row_totals[v]), cell, centers[v])
-                builder.store(updated, row_totals[v])
+    line_words = INT64(LINE * 8 // site.signature.args[0].dtype.bitwidth)
+    with cgutils.for_range_slice(builder, INT64(0), depth, line_words) as (first_word, _):
+        with builder.if_then(cold):
+            for r in range(ROWS):
+                emit_prefetch(site, builder.gep(row_address(INT64(ROWS + r)), [first_word]))
+        stop = builder.add(first_word, line_words)
+        stop = builder.select(builder.icmp_signed("<", stop, depth), stop, depth)
+        with _plain_loop(builder, first_word, stop) as word:
+            line = builder.gep(panel, [builder.mul(word, INT64(2 * lanes))])
+            centers = [
+                builder.load(vector_address(builder, line, INT64(v * lanes), vector_type), align=1)
+                for v in used
+            ]
+            for start, row_totals in zip(starts, totals, strict=True):
+                cell = broadcast(builder, builder.load(builder.gep(start, [word])), lanes)
+                for v in used:
+                    updated = _multiply_add(site, builder.load(row_totals[v]), cell, centers[v])
+                    builder.store(updated, row_totals[v])
     for position, each in enumerate(each for row_totals in totals for each in row_totals):
         target = vector_address(builder, out, INT64(position * lanes), vector_type)
         builder.store(builder.load(each), target, align=1)

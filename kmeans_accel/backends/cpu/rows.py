@@ -36,7 +36,7 @@ def choose_path(team: Team, source: Source, job: Job) -> Path:
         _DIRECT_FIT if job.fitting else _DIRECT_PASS
     ):
         return DirectPath(team, source)
-    if d <= 16 or (d <= 48 and d * k <= 1024):
+    if d <= 16 or (d < 64 and d * k <= 4096):
         return NarrowPath(team, source, frame_of(source.array), job)
     return WidePath(team, source, frame_of(source.array), job)
 

@@ -174,6 +174,14 @@ def bits(site: Site, mask: Any) -> Any:
     return site.builder.zext(site.builder.bitcast(mask, ir.IntType(mask.type.count)), INT64)
 
 
+@operation(lambda bits, lanes: Vector(types.boolean, lanes.literal_value))
+def mask_of(site: Site, bits: Any, lanes: Any) -> Any:
+    """The reverse of `bits`."""
+    return site.builder.bitcast(
+        site.builder.trunc(bits, ir.IntType(site.result.count)), site.result
+    )
+
+
 @operation(lambda value, dtype, lanes: Vector(dtype.instance_type, lanes.literal_value))
 def full(site: Site, value: Any, dtype: Any, lanes: Any) -> Any:
     return _coerce(site, 0, value, site.signature.return_type)
@@ -287,20 +295,21 @@ def store(site: Site, pointer: Any, index: Any, vector: Any, end: Any = None) ->
 
 
 @operation(no_result)
-def transpose(site: Site, square: Any) -> None:
-    """Transpose a LANES × LANES array in place, by log2(LANES) rounds of interleaving."""
-    builder = site.builder
-    vector_type = ir.VectorType(square.type.pointee, LANES)
-    addresses = [
-        vector_address(builder, square, INT64(r * LANES), vector_type) for r in range(LANES)
+def transpose(site: Site, rows: Any, stride: Any, square: Any) -> None:
+    """Write the transpose of LANES × LANES values, whose rows lie `stride` apart, to `square`."""
+    builder, vector_type = site.builder, ir.VectorType(rows.type.pointee, LANES)
+    lines = [
+        builder.load(
+            vector_address(builder, rows, builder.mul(stride, INT64(r)), vector_type), align=1
+        )
+        for r in range(LANES)
     ]
-    rows = [builder.load(address, align=1) for address in addresses]
-    picks = [
+    interleavings = [
         ir.VectorType(INT32, LANES)([start + lane // 2 + lane % 2 * LANES for lane in range(LANES)])
         for start in (0, HALF)
     ]
     for _ in range(LANES.bit_length() - 1):
-        pairs = zip(rows[:HALF], rows[HALF:], strict=True)
-        rows = [builder.shuffle_vector(a, b, pick) for a, b in pairs for pick in picks]
-    for row, address in zip(rows, addresses, strict=True):
-        builder.store(row, address, align=1)
+        pairs = zip(lines[:HALF], lines[HALF:], strict=True)
+        lines = [builder.shuffle_vector(a, b, picks) for a, b in pairs for picks in interleavings]
+    for r, line in enumerate(lines):
+        builder.store(line, vector_address(builder, square, INT64(r * LANES), vector_type), align=1)

@@ -19,6 +19,7 @@ class Source(Bundle):
     d: int
     start: int
     stride: int
+    cell_bytes: int
     row_bytes: int
     single: int
     """Whether `row_at` gives float32. Otherwise it gives float64."""
@@ -34,6 +35,7 @@ class Source(Bundle):
             d=d,
             start=array.ctypes.data,
             stride=array.strides[0],
+            cell_bytes=array.itemsize,
             row_bytes=d * array.itemsize,
             single=array.dtype == np.float32,
             widen=None if array.dtype.char in "fd" else _widener(array.dtype),
@@ -65,9 +67,14 @@ def _widen_halves(row: Annotated[Any, np.uint16], d: int, out: F64) -> None:
 
 
 @helper
+def row_address(source: Source, i: int) -> U8:
+    return view(source.start + i * source.stride, np.uint8)
+
+
+@helper
 def row_at(source: Source, i: int, scratch: U8) -> U8:
     """Row i, for `cells` and `cell`. It lasts until the next call with the same scratch."""
-    row = view(source.start + i * source.stride, np.uint8)
+    row = row_address(source, i)
     if source.widen:
         call(source.widen, row, source.d, scratch)
         return scratch
@@ -99,6 +106,6 @@ def cell(source: Source, row: U8, column: int) -> Any:
 
 @helper
 def prefetch_row(source: Source, i: int) -> None:
-    row = view(source.start + i * source.stride, np.uint8)
+    row = row_address(source, i)
     for offset in range(0, source.row_bytes + LINE - 1, LINE):
         prefetch(at(row, offset))

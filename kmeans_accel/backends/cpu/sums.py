@@ -26,7 +26,15 @@ from kmeans_accel.backends.cpu.native import (
     padded,
     pieces,
 )
-from kmeans_accel.backends.cpu.operations import at, fetch_add, local, lowest_bit, present, view
+from kmeans_accel.backends.cpu.operations import (
+    at,
+    fetch_add,
+    local,
+    lowest_bit,
+    prefetch,
+    present,
+    view,
+)
 from kmeans_accel.backends.cpu.simd import (
     HALF,
     TILE,
@@ -42,7 +50,7 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     where,
 )
-from kmeans_accel.backends.cpu.source import Source, half_cells, prefetch_row, row_at
+from kmeans_accel.backends.cpu.source import Source, half_cells, row_address, row_at
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Totals
 
@@ -94,13 +102,16 @@ def _accumulate(pair: F64, term: Any, error: Any) -> None:
     added = after - before
     dropped = (before - (after - added)) + (term - added)
     store(pair, 0, after)
-    store(pair, HALF, load(pair, HALF, HALF) + (dropped + error))
+    # Sums of float32 or integers are nearly always exact, and then touch half the memory.
+    if bits(dropped + error != 0):
+        store(pair, HALF, load(pair, HALF, HALF) + (dropped + error))
 
 
 @helper
-def _add_row(job: _Ledger, record: F64, row: U8, weight: float) -> None:
-    source = job.source
+def _add_row(job: _Ledger, record: F64, row: U8, weight: float, upcoming: U8) -> None:
+    source, cell_bytes = job.source, job.source.cell_bytes
     for column in range(0, source.d + 1, HALF):
+        prefetch(at(upcoming, column * cell_bytes))
         values = where(lane_numbers(HALF) == source.d - column, 1, half_cells(source, row, column))
         term, error = values * weight, full(0, np.float64, HALF)
         if present(job.weights):
@@ -122,11 +133,14 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
             ours = ((old >= low) & (old < high)) | ((new >= low) & (new < high))
             changed = bits((old != new) & ours)
             while changed:
-                moves[count] = first - window + lowest_bit(changed)
+                i = first + lowest_bit(changed)
+                prefetch(row_address(source, i))
+                prefetch(at(job.weights, i if present(job.weights) else 0))
+                moves[count] = i - window
                 count += 1
                 changed &= changed - 1
         for move in range(count):
-            prefetch_row(source, window + moves[minimum(move + ahead, count - 1)])
+            upcoming = row_address(source, window + moves[minimum(move + ahead, count - 1)])
             i = window + moves[move]
             weight = job.weights[i] if present(job.weights) else 1.0
             rows = np.int64(weight) if job.weights_are_counts else 1
@@ -137,7 +151,9 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
                     moved += rows * (sign > 0)
                     if weight > 0:
                         place = slab * job.k + j
-                        _add_row(job, at(job.sums, place * job.record), row, sign * weight)
+                        _add_row(
+                            job, at(job.sums, place * job.record), row, sign * weight, upcoming
+                        )
                         job.tallies[2 * place] += sign * rows
                         job.tallies[2 * place + 1] = 1
             if job.parts == 1:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.drifts import FAR
 from kmeans_accel.backends.cpu.exact import distance, is_nearer
 from kmeans_accel.backends.cpu.narrow.tiles import (
     BLOCK,
     BLOCK_TILES,
+    MOST_COLUMNS,
     Tiles,
     fetch_block,
     stretch,
@@ -40,8 +42,6 @@ from kmeans_accel.backends.cpu.simd import (
 )
 from kmeans_accel.backends.cpu.source import Source, row_at
 
-MOST_COLUMNS = 64
-_ENDS = 2 * MOST_COLUMNS
 _BOX = 2 * MOST_COLUMNS + 1
 
 
@@ -49,61 +49,21 @@ class NarrowJob(Bundle):
     tiles: Tiles
     centers: Source
     columns: F32
-    """The centres in the frame, column by column, `stride` apart."""
+    """The centres in the frame, column by column, `stride` apart, and then infinite ones."""
     stride: int
     every_center: I32
     labels: I32
     placed: I32
     """The labels by position. The same array unless the rows are sorted."""
-    shortlist: Kernel | None
-    """None when boxes are not worth testing."""
+    margins: F32
+    """By tile and centre, `stride` apart. None if they are not kept."""
+    drifts: F32
+    by_box: Kernel | None
+    by_margins: Kernel | None
+    """At most one way to shortlist is set."""
+    label: Kernel
     measured: I64
     """Adds up the centres that tiles were measured against."""
-
-
-@Kernel
-def shortlist_centers(
-    job: NarrowJob, box: F32, columns: F32, count: int, kept: I32, kept_count: I64
-) -> None:
-    """Find which of `count` centres may be nearest to some point in the box.
-
-    Take the centre m nearest to the box's middle. |x - c|² - |x - m|² is linear in x, so its least
-    value over the box is a sum over columns of the lesser end. If c truly matched m for some row,
-    that value would be at most (F · stretch + slack)² - F², where F bounds |x - m|; the second
-    stretch covers this sum's own rounding.
-    """
-    d, stride = job.tiles.source.d, job.stride
-    pivot, to_pivot = 0, np.float32(np.inf)
-    for first in range(0, count, LANES):
-        squares = full(0, np.float32, LANES)
-        for column in range(d):
-            middle = (box[column] + box[d + column]) * np.float32(0.5)
-            gap = load(columns, column * stride + first, LANES) - middle
-            squares = multiply_add(gap, gap, squares)
-        nearest = least(squares)
-        pivot = where(nearest < to_pivot, first + lowest_bit(bits(squares == nearest)), pivot)
-        to_pivot = minimum(nearest, to_pivot)
-    ends, farthest = local(np.float32, _ENDS), np.float32(0)
-    for column in range(d):
-        below = box[column] - columns[column * stride + pivot]
-        above = box[d + column] - columns[column * stride + pivot]
-        ends[2 * column], ends[2 * column + 1] = -below * below, -above * above
-        farthest += maximum(below * below, above * above)
-    reach = sqrt(farthest) * stretch(d) * stretch(d) + box[2 * d]
-    margin, found = reach * reach - farthest, 0
-    for first in range(0, count, LANES):
-        excess = full(0, np.float32, LANES)
-        for column in range(d):
-            values = load(columns, column * stride + first, LANES)
-            low, high = values - box[column], values - box[d + column]
-            low = multiply_add(low, low, ends[2 * column])
-            excess += minimum(low, multiply_add(high, high, ends[2 * column + 1]))
-        survivors = ~bits(excess > margin) & low_bits(minimum(LANES, count - first))
-        while survivors:
-            kept[found] = first + lowest_bit(survivors)
-            found += 1
-            survivors &= survivors - 1
-    kept_count[0] = found
 
 
 @helper
@@ -115,71 +75,126 @@ def _row_at_position(tiles: Tiles, position: int) -> Any:
 
 @Kernel
 def assign_block(job: NarrowJob, block: int, scratch: U8) -> None:
-    """Shortlist centres for the block, then for each tile, and measure the tile against those."""
-    tiles, stride, source = job.tiles, job.stride, job.tiles.source
-    d, tile_count = source.d, minimum(BLOCK_TILES, tiles.count - block * BLOCK_TILES)
+    """Shortlist centres for each tile, label it, and record the labels that changed."""
+    tiles, stride, d = job.tiles, job.stride, job.tiles.source.d
+    tile_count = minimum(BLOCK_TILES, tiles.count - block * BLOCK_TILES)
     cells, boxes = fetch_block(tiles, block, scratch)
     columns, names, listed = job.columns, job.every_center, job.centers.n
-    spare = view(at(scratch, tiles.block_size), np.int32)
-    kept, kept_count = spare, local(np.int64, 1)
-    if (job.shortlist != 0) & (listed > LANES):
+    spare, found = view(at(scratch, tiles.block_size), np.int32), local(np.int64, 1)
+    kept = spare if job.by_box | job.by_margins else job.every_center
+    if job.by_box and listed > LANES and not present(job.margins):
+        # The block's box spares its tiles most of the centres.
         box = local(np.float32, _BOX)
         for side in range(2 * d + 1):
             sign, extreme = np.float32(1 if side >= d else -1), np.float32(-np.inf)
             for tile in range(tile_count):
                 extreme = maximum(sign * boxes[tile * (2 * d + 1) + side], extreme)
             box[side] = sign * extreme
-        call(job.shortlist, job, box, columns, listed, at(spare, stride), kept_count)
-        if 4 * kept_count[0] < 3 * listed:
-            names, listed = at(spare, stride), kept_count[0]
+        call(job.by_box, box, d, columns, stride, listed, job.margins, at(spare, stride), found)
+        if 4 * found[0] < 3 * listed:
+            names, listed = at(spare, stride), found[0]
             columns = view(at(spare, 2 * stride), np.float32)
             for column in range(d):
                 for place in range(listed):
                     columns[column * stride + place] = job.columns[column * stride + names[place]]
                 store(columns, column * stride + listed, full(np.inf, np.float32, LANES))
-    if not job.shortlist:
-        kept = job.every_center
-    winners, exact, measured = local(np.int32, TILE), local(np.float64, TILE), 0
+    winners, measured = local(np.int32, TILE), 0
     for tile in range(tile_count):
-        tile_cells, box = at(cells, tile * TILE * d), at(boxes, tile * (2 * d + 1))
-        first, count = block * BLOCK + tile * TILE, listed
-        rows = low_bits(minimum(TILE, source.n - first))
-        if (job.shortlist != 0) & (listed > 1):
-            call(job.shortlist, job, box, columns, listed, kept, kept_count)
-            count = kept_count[0]
-        measured += count
-        labels = full(names[kept[0] if listed > 1 else 0], np.int32, TILE)
-        if count > 1:
-            best = second = full(np.inf, np.float32, TILE)
-            for entry in range(count):
-                squares = tile_distances(tile_cells, d, at(columns, kept[entry]), stride)
-                labels = where(squares < best, names[kept[entry]], labels)
-                second = minimum(maximum(squares, best), second)
-                best = minimum(squares, best)
-            limits = multiply_add(sqrt(best), stretch(d), box[2 * d])
-            limits *= limits
-            close = ~bits(second > limits) & rows
-            if close:
-                store(winners, 0, labels)
-                store(exact, 0, full(np.inf, np.float64, TILE))
-                for entry in range(count):
-                    squares = tile_distances(tile_cells, d, at(columns, kept[entry]), stride)
-                    j, contested = np.int64(names[kept[entry]]), ~bits(squares > limits) & close
-                    while contested:
-                        r = lowest_bit(contested)
-                        contested &= contested - 1
-                        row = row_at(source, _row_at_position(tiles, first + r), scratch)
-                        to_j = distance(source, row, job.centers, j)
-                        if is_nearer(
-                            source, row, job.centers, j, to_j, np.int64(winners[r]), exact[r]
-                        ):
-                            winners[r], exact[r] = j, to_j
-                labels = load(winners, 0, TILE)
-        changed = bits(labels != load(job.placed, first, TILE)) & rows
+        box, first = at(boxes, tile * (2 * d + 1)), block * BLOCK + tile * TILE
+        margins = at(job.margins, first // TILE * stride if present(job.margins) else 0)
+        found[0] = listed
+        if job.by_margins:
+            call(job.by_margins, margins, job.drifts, listed, kept, found)
+            if found[0] <= 1:
+                continue
+        elif job.by_box:
+            call(job.by_box, box, d, columns, stride, listed, margins, kept, found)
+        measured += found[0]
+        labels = full(names[kept[0]], np.int32, TILE)
+        if found[0] > 1:
+            tile_cells, slack = at(cells, tile * TILE * d), np.float64(box[2 * d])
+            call(
+                job.label,
+                job,
+                first,
+                tile_cells,
+                slack,
+                columns,
+                names,
+                listed,
+                kept,
+                found[0],
+                margins,
+                winners,
+                scratch,
+            )
+            labels = load(winners, 0, TILE)
+        changed = bits(labels != load(job.placed, first, TILE))
+        changed &= low_bits(minimum(TILE, tiles.source.n - first))
         if changed:
-            store(job.placed, first, labels, source.n)
+            store(job.placed, first, labels, tiles.source.n)
             while (changed != 0) & present(tiles.order):
                 position = first + lowest_bit(changed)
                 job.labels[_row_at_position(tiles, position)] = job.placed[position]
                 changed &= changed - 1
     fetch_add(job.measured, measured)
+
+
+@Kernel
+def label_tile(
+    job: NarrowJob,
+    first: int,
+    cells: F32,
+    slack: float,
+    columns: F32,
+    names: I32,
+    listed: int,
+    kept: I32,
+    count: int,
+    margins: F32,
+    winners: I32,
+    scratch: U8,
+) -> None:
+    """Measure a tile against the `kept` of the `listed` centres. Float64 decides close calls."""
+    source, stride, d = job.tiles.source, job.stride, job.tiles.source.d
+    saved = view(at(scratch, job.tiles.block_size + 4 * (2 + d) * stride), np.float32)
+    best = second = full(np.inf, np.float32, TILE)
+    labels = full(names[kept[0]], np.int32, TILE)
+    # Two centres at a time keep enough sums in flight. An odd one pairs with an infinite one.
+    for entry in range(0, count, 2):
+        one, other = kept[entry], kept[entry + 1] if entry + 1 < count else listed
+        to_one = to_other = full(0, np.float32, TILE)
+        for column in range(d):
+            values = load(cells, column * TILE, TILE)
+            gap = values - columns[column * stride + one]
+            to_one = multiply_add(gap, gap, to_one)
+            gap = values - columns[column * stride + other]
+            to_other = multiply_add(gap, gap, to_other)
+        if present(margins):
+            store(saved, entry * TILE, to_one)
+            store(saved, (entry + 1) * TILE, to_other)
+        labels = where(to_one < best, names[one], labels)
+        second, best = minimum(maximum(to_one, best), second), minimum(to_one, best)
+        labels = where(to_other < best, names[other], labels)
+        second, best = minimum(maximum(to_other, best), second), minimum(to_other, best)
+    store(winners, 0, labels)
+    limits = multiply_add(sqrt(best), stretch(d), slack)
+    for entry in range(count if present(margins) else 0):
+        lengths = sqrt(minimum(FAR, load(saved, entry * TILE, TILE))) * (2 - stretch(d))
+        margins[kept[entry]] = least(maximum(lengths - limits, -1))
+    limits *= limits
+    close = ~bits(second > limits) & low_bits(minimum(TILE, source.n - first))
+    if not close:
+        return
+    exact = local(np.float64, TILE)
+    store(exact, 0, full(np.inf, np.float64, TILE))
+    for entry in range(count):
+        squares = tile_distances(cells, d, at(columns, kept[entry]), stride)
+        j, contested = np.int64(names[kept[entry]]), ~bits(squares > limits) & close
+        while contested:
+            r = lowest_bit(contested)
+            contested &= contested - 1
+            row = row_at(source, _row_at_position(job.tiles, first + r), scratch)
+            to_j = distance(source, row, job.centers, j)
+            if is_nearer(source, row, job.centers, j, to_j, np.int64(winners[r]), exact[r]):
+                winners[r], exact[r] = j, to_j

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.cpu.chip import LANES
-from kmeans_accel.backends.cpu.frame import Frame
-from kmeans_accel.backends.cpu.narrow.assign import NarrowJob, assign_block, shortlist_centers
+from kmeans_accel.backends.cpu.drifts import Drifts
+from kmeans_accel.backends.cpu.frame import Frame, repeated
+from kmeans_accel.backends.cpu.narrow.assign import NarrowJob, assign_block, label_tile
 from kmeans_accel.backends.cpu.narrow.propose import SPAN, ProposalJob, propose_span
+from kmeans_accel.backends.cpu.narrow.shortlist import shortlist_by_box, shortlist_by_margins
 from kmeans_accel.backends.cpu.narrow.sorting import sort_slab
 from kmeans_accel.backends.cpu.narrow.tiles import (
     BLOCK,
@@ -30,8 +32,11 @@ from kmeans_accel.backends.protocol import Floats, Job
 _LEAST_SLAB_ROWS, _SLAB_ROWS_PER_CENTER = 1 << 16, 64
 # Sorting pays when a row's full pass costs this many cycles: for a fit, and for one pass.
 _SORT_FOR_FIT, _SORT_FOR_PASS = 8, 100
-# Boxes are dropped when they leave this share of the centres.
-_USELESS_PRUNING = 0.7
+# Shortlists are given up when they hold this share of the centres. Margins get a few passes first,
+# since centres move most at the start.
+_USELESS_PRUNING, _MARGIN_TRIALS = 0.7, 3
+# Past this many centres a column, loosening every margin costs more than testing boxes.
+_MARGINS_PER_COLUMN = 256
 
 
 def pass_cost(d: int, k: int) -> float:
@@ -39,11 +44,16 @@ def pass_cost(d: int, k: int) -> float:
     return k * (2 * d + 5) / TILE
 
 
+def _stride(k: int) -> int:
+    return padded(k, LANES) + LANES
+
+
 class NarrowPath:
     def __init__(self, team: Team, source: Source, frame: Frame, job: Job) -> None:
         n, d, k = source.n, source.d, job.n_clusters
         count = pieces(n, TILE)
-        self.team = team
+        self.team, self.fitting = team, job.fitting
+        buffer_size = 8 * TILE * d
         self.tiles = tiles = Tiles(
             source=source,
             frame=frame,
@@ -51,9 +61,12 @@ class NarrowPath:
             wild=np.zeros(1, np.int64),
             pack=pack_block,
             enclose=enclose_block,
-            block_size=source.buffer_size
-            + padded(4 * (BLOCK * d + BLOCK_TILES * (2 * d + 1)), LINE),
+            buffer_size=buffer_size,
+            block_size=buffer_size + padded(4 * (BLOCK * d + BLOCK_TILES * (2 * d + 1)), LINE),
         )
+        if source.stride == source.row_bytes and n > BLOCK:
+            tiles.runs = Source(source.array[: n - n % TILE].reshape(-1, TILE * d))
+            tiles.run_frame, tiles.run_count = repeated(frame, d, TILE), n // TILE
         self._proposal = ProposalJob(tiles=tiles)
         fits_memory = n * (4 * d + 8) <= memory_allowance(source)
         sorts = (
@@ -75,7 +88,7 @@ class NarrowPath:
         tiles.order = np.empty(tiles.count * TILE, np.int32)
         rows = min(tiles.slab_rows, len(tiles.order))
         slabs, cost = pieces(source.n, rows), rows * (50 + 2 * source.d)
-        self.team.run(sort_slab, tiles, slabs, cost, max(5 * rows, source.buffer_size))
+        self.team.run(sort_slab, tiles, slabs, cost, max(5 * rows, tiles.buffer_size))
 
     @property
     def largest_cell(self) -> float:
@@ -84,9 +97,10 @@ class NarrowPath:
     def framed_columns(self, centers: Source) -> NDArray[Any]:
         """Centres in the frame, a column to a line. Those past float32's range become infinite."""
         frame, k = self.tiles.frame, centers.n
-        columns = np.full((centers.d, padded(k, LANES) + LANES), np.inf, np.float32)
+        columns = np.full((centers.d, _stride(k)), np.inf, np.float32)
         with np.errstate(over="ignore"):
-            columns[:, :k] = ((centers.array - frame.origin[: centers.d]) * frame.scale).T
+            shifted = np.subtract(centers.array.T, frame.origin[: centers.d, None], order="C")
+            columns[:, :k] = shifted * frame.scale
         return columns
 
     def assigner(self, labels: I32, k: int) -> "_NarrowAssigner":
@@ -123,28 +137,40 @@ class NarrowPath:
 
 class _NarrowAssigner:
     def __init__(self, path: NarrowPath, labels: I32, k: int) -> None:
-        tiles = path.tiles
-        self._path = path
-        self._job = NarrowJob(
+        tiles, source, stride = path.tiles, path.tiles.source, _stride(k)
+        self._path, self._passes = path, 0
+        self._job = job = NarrowJob(
             tiles=tiles,
-            every_center=np.arange(k, dtype=np.int32),
+            stride=stride,
+            every_center=np.arange(stride, dtype=np.int32),
             labels=labels,
-            placed=labels if tiles.order is None else new_labels(tiles.source.n),
-            shortlist=shortlist_centers if k > 2 else None,
+            placed=labels if tiles.order is None else new_labels(source.n),
+            by_box=shortlist_by_box if k > 2 else None,
+            label=label_tile,
             measured=np.zeros(1, np.int64),
         )
+        room = memory_allowance(source) - source.n * (4 * source.d + 8)
+        pays = path.fitting and 2 < k <= _MARGINS_PER_COLUMN * source.d
+        if pays and 4 * tiles.count * stride <= room:
+            job.margins, job.drifts = (
+                aligned(tiles.count * stride, np.float32),
+                np.zeros(stride, np.float32),
+            )
+            self._drifts = Drifts(path.team, tiles.frame.scale, job.drifts)
 
     def assign(self, centers: Source) -> None:
         job, tiles = self._job, self._job.tiles
         n, d, k = tiles.source.n, centers.d, centers.n
-        job.centers = centers
-        job.columns = self._path.framed_columns(centers)
-        job.stride = job.columns.shape[1]
+        job.centers, job.columns = centers, self._path.framed_columns(centers)
         job.measured[0] = 0
-        cost, scratch_size = (
-            BLOCK * (1 + pass_cost(d, k)),
-            tiles.block_size + 4 * (2 + d) * job.stride,
-        )
+        scratch_size = tiles.block_size + 4 * (2 + d) * job.stride
+        if job.margins is not None:
+            scratch_size += 4 * TILE * job.stride
+            if self._drifts.follow(centers):
+                job.by_box, job.by_margins = None, shortlist_by_margins
+        cost = BLOCK * (1 + pass_cost(d, k))
         self._path.team.run(assign_block, job, pieces(n, BLOCK), cost, scratch_size)
-        if job.shortlist and job.measured[0] > _USELESS_PRUNING * k * tiles.count:
-            job.shortlist = None
+        self._passes += 1
+        on_trial = job.margins is not None and self._passes < _MARGIN_TRIALS
+        if not on_trial and job.measured[0] > _USELESS_PRUNING * k * tiles.count:
+            job.by_box = job.by_margins = job.margins = None

@@ -26,13 +26,19 @@ from kmeans_accel.backends.cpu.source import Source, row_at
 BLOCK_TILES = 16
 BLOCK = BLOCK_TILES * TILE
 
-_SQUARE = LANES * LANES
+MOST_COLUMNS = 64
+
+_SQUARE, _FRAMED = LANES * LANES, TILE * MOST_COLUMNS + LANES
 _UNDERFLOW = TINY**0.5
 
 
 class Tiles(Bundle):
     source: Source
     frame: Frame
+    runs: Source
+    """If the rows are adjacent: each whole tile's cells as one long row, which is read faster."""
+    run_frame: Frame
+    run_count: int
     count: int
     cells: F32
     """By tile, column and row; the last row fills the last tile. None if nothing is kept."""
@@ -45,6 +51,7 @@ class Tiles(Bundle):
     """Set to 1 once a wild row is seen."""
     pack: Kernel
     enclose: Kernel
+    buffer_size: int
     block_size: int
     """Scratch bytes for reading a row and, if nothing is kept, holding a block."""
 
@@ -52,17 +59,23 @@ class Tiles(Bundle):
 @Kernel
 def pack_block(tiles: Tiles, block: int, cells: F32, scratch: U8) -> None:
     """Write a block's rows to `cells`, in the frame."""
-    source, square = tiles.source, local(np.float32, _SQUARE)
-    d, first = source.d, block * BLOCK
-    for start in range(0, minimum(BLOCK, tiles.count * TILE - first), LANES):
-        target = at(cells, (start & -TILE) * d + (start & (TILE - 1)))
-        for column in range(0, d, LANES):
-            for r in range(LANES):
-                row = row_at(source, minimum(first + start + r, source.n - 1), scratch)
-                store(square, r * LANES, framed_cells(tiles.frame, source, row, column))
-            transpose(square)
-            for offset in range(minimum(LANES, d - column)):
-                store(target, (column + offset) * TILE, load(square, offset * LANES, LANES))
+    d, square = tiles.source.d, local(np.float32, _SQUARE)
+    framed = local(np.float32, _FRAMED)
+    for tile in range(block * BLOCK_TILES, minimum((block + 1) * BLOCK_TILES, tiles.count)):
+        as_run = tile < tiles.run_count
+        source, frame = (tiles.runs, tiles.run_frame) if as_run else (tiles.source, tiles.frame)
+        for r in range(1 if as_run else TILE):
+            row = row_at(
+                source, tile if as_run else minimum(tile * TILE + r, source.n - 1), scratch
+            )
+            for column in range(0, source.d, LANES):
+                store(framed, r * d + column, framed_cells(frame, source, row, column))
+        target = at(cells, (tile - block * BLOCK_TILES) * TILE * d)
+        for r in range(0, TILE, LANES):
+            for column in range(0, d, LANES):
+                transpose(at(framed, r * d + column), d, square)
+                for offset in range(minimum(LANES, d - column)):
+                    store(target, (column + offset) * TILE + r, load(square, offset * LANES, LANES))
 
 
 @Kernel
@@ -94,7 +107,7 @@ def fetch_block(tiles: Tiles, block: int, scratch: U8) -> Any:
         return at(tiles.cells, block * BLOCK * d), at(
             tiles.boxes, block * BLOCK_TILES * (2 * d + 1)
         )
-    cells = view(at(scratch, tiles.source.buffer_size), np.float32)
+    cells = view(at(scratch, tiles.buffer_size), np.float32)
     boxes = at(cells, BLOCK * d)
     call(tiles.pack, tiles, block, cells, scratch)
     call(tiles.enclose, tiles, block, cells, boxes)

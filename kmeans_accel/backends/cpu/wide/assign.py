@@ -5,12 +5,14 @@ panels on its distance to the others (not squared, in the frame). When centres m
 loosen by as much, and only groups whose bound is reached are screened.
 """
 
+from typing import Any
+
 import numpy as np
 
-from kmeans_accel.backends.cpu.chip import LANES
-from kmeans_accel.backends.cpu.exact import distance, is_nearer
-from kmeans_accel.backends.cpu.frame import ROUNDOFF, TINY
-from kmeans_accel.backends.cpu.native import F32, I32, I64, U8, Bundle, Kernel
+from kmeans_accel.backends.cpu.drifts import DOWN, FAR, UP
+from kmeans_accel.backends.cpu.exact import distance, is_nearer_by_definition
+from kmeans_accel.backends.cpu.frame import TINY
+from kmeans_accel.backends.cpu.native import F32, I32, I64, U8, Bundle, Kernel, helper
 from kmeans_accel.backends.cpu.operations import (
     at,
     call,
@@ -25,17 +27,21 @@ from kmeans_accel.backends.cpu.operations import (
 from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.simd import (
     TILE,
+    absolute,
     bits,
     full,
     least,
     load,
+    mask_of,
     maximum,
     minimum,
+    multiply_add,
     sqrt,
     store,
+    total,
     where,
 )
-from kmeans_accel.backends.cpu.source import Source, cells, prefetch_row, row_at
+from kmeans_accel.backends.cpu.source import Source, prefetch_row, row_address, row_at
 from kmeans_accel.backends.cpu.wide.panels import Panels, upper_scores
 from kmeans_accel.backends.cpu.wide.screen import (
     LIST,
@@ -46,10 +52,6 @@ from kmeans_accel.backends.cpu.wide.screen import (
 )
 from kmeans_accel.backends.cpu.wide.words import FACTS
 
-# Every step on a bound is followed by one of these, which outweighs its rounding.
-_UP, _DOWN = np.float32(1 + 8 * ROUNDOFF), np.float32(1 - 8 * ROUNDOFF)
-# Lower bounds stay below this, so that taking an infinite drift from one gives no NaN.
-_FAR = np.float32(1e36)
 _TILES = MOST_BLOCK_ROWS // TILE
 _PREFETCH_BYTES = 1536
 
@@ -94,12 +96,12 @@ def assign_block(job: WideJob, block: int, scratch: U8) -> None:
     any_open = 0
     for start in range(0, n, TILE):
         drift = load(own_drifts, start, TILE)
-        upper = (load(uppers, start, TILE) + drift) * _UP
+        upper = (load(uppers, start, TILE) + drift) * UP
         store(uppers, start, upper)
         store(limits, start, upper * upper)
         reached = 0
         for group in range(job.groups):
-            lower = (load(lowers, group * size + start, TILE) - job.group_drifts[group]) * _DOWN
+            lower = (load(lowers, group * size + start, TILE) - job.group_drifts[group]) * DOWN
             store(lowers, group * size + start, lower)
             reached |= bits((lower <= upper) & (drift + job.group_drifts[group] > 0))
         reached &= low_bits(minimum(TILE, n - start))
@@ -119,19 +121,25 @@ def assign_block(job: WideJob, block: int, scratch: U8) -> None:
     scores = view(at(scratch, screen.block_size), np.float32)
     noted_bounds = at(scores, LIST * PANEL)
     notes, noted = view(at(noted_bounds, size * panels.count * PANEL), np.int32), 0
-    members, close = local(np.int32, LIST), local(np.int32, LIST)
-    least_scores, floors = local(np.float32, LIST), local(np.float32, MOST_BLOCK_ROWS)
+    members, least_scores = local(np.int32, LIST), local(np.float32, MOST_BLOCK_ROWS)
+    chosen_rows, warm_rows = local(np.int64, _TILES), local(np.int64, _TILES)
+    store(warm_rows, 0, full(0 if present(screen.words) else -1, np.int64, _TILES))
     screened = 0
     for turn in range(2 * job.groups):
         group = turn if turn < job.groups else turn - job.groups
-        bounds, count = at(lowers, group * size), 0
+        bounds, count, cold = at(lowers, group * size), 0, 0
         for start in range(0, n, TILE):
             chosen = bits(load(own_groups, start, TILE) == group)
+            lower = load(bounds, start, TILE)
             if turn >= job.groups:
-                lower = maximum(load(bounds, start, TILE), 0)
+                reached = lower * absolute(lower) <= load(limits, start, TILE)
                 moved = load(own_drifts, start, TILE) + job.group_drifts[group] > 0
-                chosen = ~chosen & bits((lower * lower <= load(limits, start, TILE)) & moved)
+                chosen = ~chosen & bits(reached & moved)
             chosen &= open_rows[start // TILE]
+            store(bounds, start, where(mask_of(chosen, TILE), np.inf, lower))
+            cold |= chosen & ~warm_rows[start // TILE]
+            chosen_rows[start // TILE] = chosen
+            warm_rows[start // TILE] |= chosen
             while chosen:
                 members[count] = start + lowest_bit(chosen)
                 count += 1
@@ -139,39 +147,60 @@ def assign_block(job: WideJob, block: int, scratch: U8) -> None:
         if count == 0:
             continue
         store(members, count, full(members[count - 1], np.int32, 16))
-        for entry in range(0, count, PANEL):
-            store(floors, entry, full(_FAR, np.float32, PANEL))
-        for panel in range(
-            group * job.group_panels, minimum((group + 1) * job.group_panels, panels.count)
-        ):
-            call(panels.screen, panels, panel, words, facts, members, count, scores, least_scores)
-            screened += count
-            closes = 0
-            for entry in range(count):
-                bound = least_scores[entry] + lows[members[entry]]
-                is_close = bound <= limits[members[entry]]
-                floors[entry] = minimum(floors[entry], where(is_close, _FAR, bound))
-                close[closes] = entry
-                closes += is_close
-            for place in range(closes):
-                r, row_scores = members[close[place]], load(scores, close[place] * PANEL, PANEL)
-                ceiling = least(upper_scores(panels, panel, at(facts, r * FACTS), row_scores))
-                limits[r] = minimum(ceiling + highs[r], limits[r])
-                store(noted_bounds, noted * PANEL, row_scores + lows[r])
-                note = at(notes, noted * NOTE)
-                note[_ROW], note[_PANEL], note[_GROUP] = r, panel, group
-                noted += 1
-        for entry in range(count):
-            bounds[members[entry]] = sqrt(maximum(floors[entry], 0)) * _DOWN
+        first_panel = group * job.group_panels
+        for panel in range(first_panel, minimum(first_panel + job.group_panels, panels.count)):
+            call(
+                panels.screen,
+                panels,
+                panel,
+                words,
+                facts,
+                members,
+                count,
+                cold,
+                scores,
+                least_scores,
+            )
+            screened, cold = screened + count, 0
+            for start in range(0, n, TILE):
+                chosen = mask_of(chosen_rows[start // TILE], TILE)
+                nearest = load(least_scores, start, TILE) + load(lows, start, TILE)
+                within, lower = nearest <= load(limits, start, TILE), load(bounds, start, TILE)
+                floor = sqrt(maximum(where(within, FAR, nearest), 0)) * DOWN
+                store(bounds, start, where(chosen, minimum(floor, lower), lower))
+                close = bits(chosen & within)
+                while close:
+                    r = start + lowest_bit(close)
+                    close &= close - 1
+                    row_scores = load(scores, r * PANEL, PANEL)
+                    ceiling = least(upper_scores(panels, panel, at(facts, r * FACTS), row_scores))
+                    limits[r] = minimum(ceiling + highs[r], limits[r])
+                    store(noted_bounds, noted * PANEL, row_scores + lows[r])
+                    note = at(notes, noted * NOTE)
+                    note[_ROW], note[_PANEL], note[_GROUP] = r, panel, group
+                    noted += 1
     fetch_add(job.work, screened)
     call(job.decide, job, block, notes, noted, noted_bounds, limits, scratch)
+
+
+@helper
+def _framed_distance(source: Source, row: U8, centers: Source, j: int, scale: float) -> Any:
+    """The squared distance in the frame, from differences: within (d + 8) ROUNDOFF, or infinite."""
+    if not (source.single & centers.single):
+        return np.float32(distance(source, row, centers, j) * scale * scale)
+    values, center = view(row, np.float32), view(row_address(centers, j), np.float32)
+    squares = full(0, np.float32, PANEL)
+    for column in range(0, source.d, PANEL):
+        gap = load(values, column, PANEL, source.d) - load(center, column, PANEL, source.d)
+        squares = multiply_add(gap * scale, gap * scale, squares)
+    return total(squares)
 
 
 @Kernel
 def decide_block(
     job: WideJob, block: int, notes: I32, noted: int, noted_bounds: F32, limits: F32, scratch: U8
 ) -> None:
-    """Label each noted row: by the screen if one centre is within its limit, else in float64."""
+    """Label each noted row: by the screen if one centre is within its limit, else from X itself."""
     source, centers = job.screen.packing.source, job.panels.packing.source
     size, first = job.screen.block_rows, block * job.screen.block_rows
     uppers, lowers = at(job.upper_bounds, first), at(job.lower_bounds, first * job.groups)
@@ -186,7 +215,7 @@ def decide_block(
         r, place = note[_ROW], note[_GROUP] * size + note[_ROW]
         within = bounds <= limits[r]
         alive = bits(within) & low_bits(minimum(PANEL, centers.n - note[_PANEL] * PANEL))
-        floor = sqrt(maximum(least(where(within, _FAR, bounds)), 0)) * _DOWN
+        floor = sqrt(maximum(least(where(within, FAR, bounds)), 0)) * DOWN
         lowers[place] = minimum(floor, lowers[place])
         survivors[r] += count_bits(alive)
         note[_ALIVE], note[_ROW] = alive, latest[r]
@@ -196,26 +225,18 @@ def decide_block(
         if survivors[r]:
             note = at(notes, latest[r] * NOTE)
             slot = note[_PANEL] * PANEL + lowest_bit(np.int64(note[_ALIVE]))
-            job.labels[first + r], uppers[r] = job.panels.members[slot], sqrt(limits[r]) * _UP
+            job.labels[first + r], uppers[r] = job.panels.members[slot], sqrt(limits[r]) * UP
             contested[count] = r
             count += survivors[r] > 1
-    ahead, scale, measured = (
-        1 + _PREFETCH_BYTES // source.row_bytes,
-        job.screen.packing.frame.scale,
-        0,
-    )
-    for place in range(-ahead, count):
-        if place + ahead < count:
-            prefetch_row(source, first + contested[place + ahead])
-        if place < 0:
-            continue
+    ahead, measured = 1 + _PREFETCH_BYTES // source.row_bytes, 0
+    scale, error = job.screen.packing.frame.scale, np.float32(job.screen.rounding / 2)
+    for place in range(minimum(ahead, count)):
+        prefetch_row(source, first + contested[place])
+    for place in range(count):
+        prefetch_row(source, first + contested[minimum(place + ahead, count - 1)])
         r = contested[place]
-        row, entry, best, to_best = (
-            row_at(source, first + r, scratch),
-            latest[r],
-            np.int64(-1),
-            np.inf,
-        )
+        row, entry = row_at(source, first + r, scratch), latest[r]
+        best, best_low, best_high = np.int64(-1), FAR, FAR
         measured += survivors[r]
         while entry >= 0:
             note = at(notes, entry * NOTE)
@@ -223,36 +244,17 @@ def decide_block(
             while alive:
                 j = np.int64(job.panels.members[note[_PANEL] * PANEL + lowest_bit(alive)])
                 alive &= alive - 1
-                to_j = distance(source, row, centers, j)
-                if best < 0 or is_nearer(source, row, centers, j, to_j, best, to_best):
-                    best, to_best, j, to_j = j, to_j, best, to_best
-                if j >= 0:
-                    bound = at(lowers, job.group_of[j + 1] * size + r)
-                    floor = np.float32(sqrt(maximum(to_j * scale * scale - TINY, 0))) * _DOWN
-                    bound[0] = minimum(floor, bound[0])
-        job.labels[first + r] = best
-        uppers[r] = np.float32(sqrt(to_best * scale * scale + TINY)) * _UP
+                length = _framed_distance(source, row, centers, j, scale)
+                low = minimum(maximum(length - length * error - np.float32(TINY), 0), FAR)
+                high = length + length * error + np.float32(TINY)
+                wins = (best < 0) | (high < best_low)
+                if (best >= 0) & (high >= best_low) & (low <= best_high):
+                    wins = is_nearer_by_definition(source, row, centers, j, best)
+                loser = at(lowers, job.group_of[where(wins, best, j) + 1] * size + r)
+                floor = sqrt(where(wins, best_low, low)) * DOWN
+                if best >= 0:
+                    loser[0] = minimum(floor, loser[0])
+                best, best_low = where(wins, j, best), where(wins, low, best_low)
+                best_high = where(wins, high, best_high)
+        job.labels[first + r], uppers[r] = best, sqrt(best_high) * UP
     fetch_add(at(job.work, 1), measured)
-
-
-class DriftJob(Bundle):
-    panels: Panels
-    centers: Source
-    previous: Source
-    scale: float
-    drifts: F32
-
-
-@Kernel
-def measure_drifts(job: DriftJob, panel: int, scratch: U8) -> None:
-    """A drift is 0 only if the centre is unchanged, and otherwise rounded up."""
-    centers = job.centers
-    for slot in range(panel * PANEL, minimum((panel + 1) * PANEL, centers.n)):
-        j = np.int64(job.panels.members[slot])
-        now, before = row_at(centers, j, scratch), row_at(job.previous, j, scratch)
-        changed = 0
-        for column in range(0, centers.d, LANES):
-            changed |= bits(cells(centers, now, column) != cells(job.previous, before, column))
-        drift = sqrt(distance(centers, now, job.previous, j) * job.scale * job.scale + TINY)
-        job.drifts[j + 1] = np.float32(drift) * _UP if changed else 0
-        job.panels.stale[slot] = changed != 0

@@ -7,7 +7,7 @@ import numpy as np
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.frame import WILD
 from kmeans_accel.backends.cpu.native import F32, I32, U8, Bundle, Kernel, helper
-from kmeans_accel.backends.cpu.operations import at, call, local, view
+from kmeans_accel.backends.cpu.operations import at, call, local, present, view
 from kmeans_accel.backends.cpu.products import PANEL, ROWS, multiply_tile
 from kmeans_accel.backends.cpu.simd import convert, least, load, multiply_add, store
 from kmeans_accel.backends.cpu.wide.words import FACTS, NORM, RESIDUAL, SCALE, SQUARE, Packing
@@ -34,8 +34,8 @@ class Panels(Bundle):
     terms: F32
     rounding: float
     row_bias: int
-    stale: U8
-    """By slot: whether the centre has changed since it was packed."""
+    drifts: F32
+    """By centre: 0 if it has not changed since it was packed. None to pack them all."""
     buffer_size: int
     screen: Kernel
 
@@ -49,7 +49,7 @@ def pack_panel(job: Panels, panel: int, scratch: U8) -> None:
         if slot >= packing.source.n:
             terms[_BASE] = ABSENT
             continue
-        if not job.stale[slot]:
+        if present(job.drifts) and job.drifts[job.members[slot]] == 0:
             continue
         call(packing.pack, packing, np.int64(job.members[slot]), words, facts, scratch)
         for word in range(depth):
@@ -76,6 +76,7 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         facts: F32,
         members: I32,
         count: int,
+        cold: int,
         scores: F32,
         least_scores: F32,
     ) -> None:
@@ -88,21 +89,22 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         products = local(dtype, _PRODUCTS)
         for first in range(0, count, ROWS):
             if job.packing.source.n - panel * PANEL <= LANES:
-                multiply_tile(rows, at(members, first), depth, centers, products, 1)
+                multiply_tile(rows, at(members, first), depth, centers, products, 1, cold != 0)
             else:
-                multiply_tile(rows, at(members, first), depth, centers, products, 2)
+                multiply_tile(rows, at(members, first), depth, centers, products, 2, cold != 0)
             for r in range(ROWS):
                 product, score = load(products, r * PANEL, PANEL), load(terms, _BASE, PANEL)
+                member = members[first + r]
                 if quantised:
-                    row = at(facts, members[first + r] * FACTS)
+                    row = at(facts, member * FACTS)
                     unbiased = convert(product - load(view(terms, dtype), _BIAS, PANEL), np.float32)
                     score = multiply_add(load(terms, _BY_RESIDUAL, PANEL), row[RESIDUAL], score)
                     score = multiply_add(load(terms, _BY_NORM, PANEL), row[NORM], score)
                     score = multiply_add(unbiased * load(terms, _FACTOR, PANEL), row[SCALE], score)
                 else:
                     score = multiply_add(convert(product, np.float32), -2, score)
-                store(scores, (first + r) * PANEL, score)
-                least_scores[first + r] = least(score)
+                store(scores, member * PANEL, score)
+                least_scores[member] = least(score)
 
     return Kernel(screen, dtype.__name__)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kmeans_accel.backends.cpu.chip import MULTIPLIES_BYTES
+from kmeans_accel.backends.cpu.drifts import Drifts
 from kmeans_accel.backends.cpu.frame import WILD, Frame
 from kmeans_accel.backends.cpu.native import I32, aligned, padded, pieces
 from kmeans_accel.backends.cpu.path import Nearness, gain_bounds, memory_allowance
@@ -11,11 +12,9 @@ from kmeans_accel.backends.cpu.source import Source
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.cpu.wide.assign import (
     NOTE,
-    DriftJob,
     WideJob,
     assign_block,
     decide_block,
-    measure_drifts,
 )
 from kmeans_accel.backends.cpu.wide.grouping import neighbourly_order
 from kmeans_accel.backends.cpu.wide.propose import ProposalJob, propose_block
@@ -85,7 +84,6 @@ class _WideAssigner:
         affordable = (memory_allowance(source) - kept) // (4 * source.n) if path.fitting else 1
         group_panels = pieces(panels, max(1, affordable))
         self._path = path
-        self._previous: Source | None = None
         self._job = WideJob(
             labels=labels,
             groups=pieces(panels, group_panels),
@@ -94,20 +92,20 @@ class _WideAssigner:
             decide=decide_block,
             work=np.zeros(2, np.int64),
         )
+        self._drifts = Drifts(path.team, path.frame.scale, self._job.drifts[1:])
 
     def assign(self, centers: Source) -> None:
         job, path = self._job, self._path
         n, done = path.source.n, 0
-        if self._previous is None:
+        if not self._drifts.follow(centers):
             self._use(path.screen, self._group(centers))
             trial = _TRIAL_BLOCKS * job.screen.block_rows
             if job.screen.packing.bias and n > 4 * trial:
                 self._sweep(centers, 0, trial)
                 done = 0 if self._step_down(trial) else trial
-        elif not self._step_down(n):
-            self._measure_drifts(centers)
+        else:
+            self._step_down(n)
         self._sweep(centers, done, n)
-        self._previous = centers
 
     def _sweep(self, centers: Source, first: int, stop: int) -> None:
         """Assign the rows from `first`, which starts a block, up to `stop`."""
@@ -149,19 +147,8 @@ class _WideAssigner:
     def _use(self, screen: Screen, members: I32) -> None:
         """Start afresh on this screen, with bounds that say nothing."""
         job, rows = self._job, padded(self._path.source.n, screen.block_rows)
-        job.screen, job.panels = screen, new_panels(screen, members)
+        job.screen, job.panels = screen, new_panels(screen, members, job.drifts[1:])
         job.upper_bounds = aligned(rows, np.float32, np.inf)
         job.lower_bounds = None
         job.lower_bounds = aligned(rows * job.groups, np.float32, 0)
         job.drifts[:] = np.inf
-
-    def _measure_drifts(self, centers: Source) -> None:
-        job = self._job
-        drift_job = DriftJob(
-            panels=job.panels,
-            centers=centers,
-            previous=self._previous,
-            scale=self._path.frame.scale,
-            drifts=job.drifts,
-        )
-        self._path.team.run(measure_drifts, drift_job, job.panels.count, PANEL * centers.d)

@@ -54,7 +54,18 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
     scores, least_scores = view(at(scratch, screen.block_size), np.float32), local(np.float32, LIST)
     lower, upper = local(np.float32, PANEL), local(np.float32, PANEL)
     for panel in range(panels.count):
-        call(panels.screen, panels, panel, words, facts, members, n, scores, least_scores)
+        call(
+            panels.screen,
+            panels,
+            panel,
+            words,
+            facts,
+            members,
+            n,
+            np.int64(panel == 0),
+            scores,
+            least_scores,
+        )
         closes = 0
         for r in range(n):
             close[closes] = r

@@ -47,6 +47,7 @@ LIST = MOST_BLOCK_ROWS + 16
 
 # A block's words should stay in a core's L2 cache beside a panel.
 _BLOCK_BYTES = 512 << 10
+_PREFETCH_BYTES = 4096
 
 
 class Screen(Bundle):
@@ -68,6 +69,7 @@ def new_screen(source: Source, frame: Frame, quantised: bool, wild: I64) -> Scre
         frame=frame,
         pack=pack_bytes if quantised else pack_floats,
         depth=depth,
+        ahead=pieces(_PREFETCH_BYTES, source.row_bytes),
         levels=ROW_LEVELS,
         bias=ROW_LEVELS + 1 if quantised else 0,
         wild_square=WILD**2,
@@ -122,7 +124,7 @@ def pack_rows(team: Team, screen: Screen, keep: bool) -> None:
     team.run(_pack_block, screen, blocks, cost, screen.block_size)
 
 
-def new_panels(screen: Screen, members: I32) -> Panels:
+def new_panels(screen: Screen, members: I32, drifts: F32 = None) -> Panels:
     """Room for these centres, in this order, in the screen's form."""
     rows, count = screen.packing, pieces(len(members), PANEL)
     packing = Packing(
@@ -141,14 +143,13 @@ def new_panels(screen: Screen, members: I32) -> Panels:
         terms=aligned(count * TERMS, np.float32, 0),
         rounding=screen.rounding,
         row_bias=rows.bias,
-        stale=np.ones(count * PANEL, np.uint8),
+        drifts=drifts,
         buffer_size=screen.buffer_size,
         screen=screen_bytes if rows.bias else screen_floats,
     )
 
 
 def pack_centers(team: Team, panels: Panels, centers: Source) -> None:
-    """Pack the centres that are marked stale."""
     panels.packing.source = centers
     scratch_size = panels.buffer_size + 4 * centers.d + LINE
     team.run(pack_panel, panels, panels.count, PANEL * (50 + 2 * centers.d), scratch_size)

@@ -31,7 +31,7 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     total,
 )
-from kmeans_accel.backends.cpu.source import Source, row_at
+from kmeans_accel.backends.cpu.source import Source, row_address, row_at
 
 SCALE, RESIDUAL, NORM, SQUARE = range(4)
 """A packed row's facts: the value of one unit, |x - x̂|, |x| and |x|²."""
@@ -44,6 +44,8 @@ class Packing(Bundle):
     pack: Kernel
     depth: int
     """Words in a row."""
+    ahead: int
+    """The row this many later is prefetched."""
     levels: int
     """The largest byte value, before the bias."""
     bias: int
@@ -66,11 +68,10 @@ def _frame_row(job: Packing, i: int, out: F32, facts: F32, scratch: U8) -> Any:
     """Write row i in the frame, up to a whole vector, and return its largest magnitude."""
     source = job.source
     row = row_at(source, i, scratch)
-    upcoming = view(source.start + (i + 1 + 2048 // source.row_bytes) * source.stride, np.uint8)
-    cell_bytes = source.row_bytes // source.d
+    upcoming = row_address(source, i + job.ahead)
     squares = largest = full(0, np.float32, LANES)
     for column in range(0, source.d, LANES):
-        prefetch(at(upcoming, column * cell_bytes))
+        prefetch(at(upcoming, column * source.cell_bytes))
         values = framed_cells(job.frame, source, row, column)
         store(out, column, values)
         squares = multiply_add(values, values, squares)
