@@ -82,10 +82,10 @@ def best_run(
 
 
 def _squared_shift(previous: Array, centers: Array) -> float:
-    step = centers.astype(np.float64)
-    step -= np.asarray(previous, like=step)
-    step *= step
-    return float(step.sum())
+    # An infinite shift is as good as any other that is too large.
+    with np.errstate(over="ignore"):
+        step = centers - np.asarray(previous, like=centers)
+    return float(np.einsum("ij,ij->i", step, step, dtype=np.float64).sum())
 
 
 def _refill(rows: Rows, partition: Partition, totals: Totals, centers: Array) -> bool:

@@ -7,18 +7,25 @@ import numpy as np
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import U8, helper
 from kmeans_accel.backends.cpu.simd import absolute, full, multiply_add, total
-from kmeans_accel.backends.cpu.source import Source, cell, cells, row_address
+from kmeans_accel.backends.cpu.source import Source, cell, cells, prefetch_cells, row_address
+
+
+@helper
+def streamed_distance(source: Source, row: U8, centers: Source, j: int, upcoming: U8) -> Any:
+    """`distance`, while the row at the upcoming address is prefetched."""
+    center = row_address(centers, j)
+    squares = full(0, np.float64, LANES)
+    for column in range(0, source.d, LANES):
+        prefetch_cells(source, upcoming, column)
+        gap = cells(source, row, column) - cells(centers, center, column)
+        squares = multiply_add(gap, gap, squares)
+    return total(squares)
 
 
 @helper
 def distance(source: Source, row: U8, centers: Source, j: int) -> Any:
     """The squared distance to centre j, summed in whatever order is fastest."""
-    center = row_address(centers, j)
-    squares = full(0, np.float64, LANES)
-    for column in range(0, source.d, LANES):
-        gap = cells(source, row, column) - cells(centers, center, column)
-        squares = multiply_add(gap, gap, squares)
-    return total(squares)
+    return streamed_distance(source, row, centers, j, row)
 
 
 @helper

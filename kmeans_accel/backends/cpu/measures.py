@@ -3,11 +3,15 @@
 import numpy as np
 
 from kmeans_accel.backends.cpu.chip import LANES
-from kmeans_accel.backends.cpu.exact import defined_distance, distance, distance_cost
+from kmeans_accel.backends.cpu.exact import (
+    defined_distance,
+    distance_cost,
+    streamed_distance,
+)
 from kmeans_accel.backends.cpu.native import F64, I32, I64, U8, Bundle, Kernel, padded, pieces
-from kmeans_accel.backends.cpu.operations import at, present
+from kmeans_accel.backends.cpu.operations import at, prefetch, present
 from kmeans_accel.backends.cpu.simd import HALF, load, minimum, multiply_add, store
-from kmeans_accel.backends.cpu.source import Source, half_cells, row_at
+from kmeans_accel.backends.cpu.source import Source, half_cells, row_address, row_at
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Moments
 
@@ -31,8 +35,9 @@ def _add_moments(job: _MomentsJob, block: int, scratch: U8) -> None:
     sums = at(job.sums, 2 * block * job.width)
     squares = at(sums, job.width)
     for i in range(first, minimum(first + job.block_rows, source.n)):
-        row = row_at(source, i, scratch)
+        row, upcoming = row_at(source, i, scratch), row_address(source, i + source.lookahead)
         for column in range(0, source.d, HALF):
+            prefetch(at(upcoming, column * source.cell_bytes))
             gap = half_cells(source, row, column) - load(job.origin, column, HALF)
             store(sums, column, load(sums, column, HALF) + gap)
             store(squares, column, multiply_add(gap, gap, load(squares, column, HALF)))
@@ -64,8 +69,8 @@ class _DistancesJob(Bundle):
 def _measure(job: _DistancesJob, block: int, scratch: U8) -> None:
     source, result = job.source, 0.0
     for i in range(block * _BLOCK, minimum((block + 1) * _BLOCK, source.n)):
-        j = np.int64(job.labels[i]) if present(job.labels) else 0
-        length = distance(source, row_at(source, i, scratch), job.centers, j)
+        row, upcoming = row_at(source, i, scratch), row_address(source, i + source.lookahead)
+        length = streamed_distance(source, row, job.centers, job.labels[i], upcoming)
         if present(job.distances):
             job.distances[i] = length
         result += length * job.weights[i] if present(job.weights) else length
@@ -80,7 +85,7 @@ def inertia(
     weights: Floats | None = None,
     distances: Floats | None = None,
 ) -> float:
-    """The weighted sum of each row's distance to its centre, or to the first if labels is None.
+    """The weighted sum of each row's distance to its centre.
 
     `distances`, if given, receives the distances themselves.
     """

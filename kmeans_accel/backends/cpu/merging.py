@@ -20,6 +20,7 @@ from kmeans_accel.backends.cpu.simd import (
     minimum,
     store,
     total,
+    where,
 )
 from kmeans_accel.backends.cpu.source import Source, row_address
 from kmeans_accel.backends.cpu.threads import Team
@@ -28,6 +29,8 @@ _SLAB_ROWS = 1 << 18
 _TABLE_BITS = 17
 _SPREAD_ROWS = 1 << 14
 _LEAST_ROWS = 1 << 15
+# Wider rows seldom repeat, and have no memory to spare for a copy.
+_MOST_COLUMNS = 63
 # Merging is tried if this share of a sample repeats, and kept if at most half the rows remain.
 _SAMPLE_ROWS, _SAMPLE_REPEATS = 4096, 0.03
 _MIXER, _SPREADER = 0x2545F4914F6CDD1D, 0x1E3779B97F4A7C15
@@ -48,8 +51,8 @@ class _MergeJob(Bundle):
     slab_rows: int
     stand_ins: I32
     """Counted within the slab, until the rows are gathered."""
-    firsts: I32
-    """From each slab's start: where in the slab its merged rows first appear."""
+    slab_cells: U8
+    """Each slab's merged rows, from the slab's own place on. Little of it is ever touched."""
     slab_counts: I32
     found: I64
     """By slab: its number of merged rows, and then the number in the slabs before it."""
@@ -65,11 +68,10 @@ def _matcher(chunk_bytes: int) -> Kernel:
     def match_rows(job: _MergeJob, slab: int, scratch: U8) -> None:
         source, first, found = job.source, slab * job.slab_rows, 0
         stand_ins, last = at(job.stand_ins, first), source.row_bytes - chunk_bytes
-        counts, firsts = at(job.slab_counts, first), at(job.firsts, first)
+        counts, cells = at(job.slab_counts, first), at(job.slab_cells, first * source.row_bytes)
         seen, slots = view(scratch, np.int32), local(np.int32, _BATCH)
         for slot in range(1 << _TABLE_BITS):
             seen[slot] = 0
-        firsts[0] = 0
         for start in range(0, minimum(job.slab_rows, source.n - first), _BATCH):
             size = minimum(_BATCH, minimum(job.slab_rows, source.n - first) - start)
             for r in range(size):
@@ -87,19 +89,17 @@ def _matcher(chunk_bytes: int) -> Kernel:
                 prefetch(at(seen, slots[r]))
             for r in range(size):
                 stand_in, row = seen[slots[r]], row_address(source, first + start + r)
-                twin, offset = row_address(source, first + firsts[stand_in]), 0
-                differences = load(view(at(row, last), word), 0, lanes) ^ load(
-                    view(at(twin, last), word), 0, lanes
-                )
+                twin, differences = at(cells, stand_in * source.row_bytes), np.int64(found == 0)
+                offset = -chunk_bytes
                 while offset < last:
-                    differences |= load(view(at(row, offset), word), 0, lanes) ^ load(
-                        view(at(twin, offset), word), 0, lanes
-                    )
-                    offset += chunk_bytes
-                if bits(differences != 0) or found == 0:
-                    stand_in = seen[slots[r]] = found
-                    firsts[found], counts[found] = start + r, 0
-                    found += 1
+                    offset = minimum(offset + chunk_bytes, last)
+                    chunk = load(view(at(row, offset), word), 0, lanes)
+                    differences |= bits(chunk != load(view(at(twin, offset), word), 0, lanes))
+                    # Copied in any case, to spare a branch: only a new row's copy is kept.
+                    store(view(at(cells, found * source.row_bytes + offset), word), 0, chunk)
+                counts[found] = 0
+                stand_in = seen[slots[r]] = where(differences != 0, found, stand_in)
+                found += differences != 0
                 stand_ins[start + r] = stand_in
                 counts[stand_in] += 1
         job.found[slab] = found
@@ -114,10 +114,12 @@ def _gather_rows(job: _MergeJob, slab: int, scratch: U8) -> None:
         job.stand_ins[i] += np.int32(before)
     for stand_in in range(job.found[slab + 1] - before):
         job.counts[before + stand_in] = job.slab_counts[first + stand_in]
-        row = row_address(source, first + job.firsts[first + stand_in])
-        copy = at(job.rows, (before + stand_in) * source.row_bytes)
-        for offset in range(0, source.row_bytes, 16):
-            store(copy, offset, load(row, offset, 16, source.row_bytes), source.row_bytes)
+    cells, rows = (
+        at(job.slab_cells, first * source.row_bytes),
+        at(job.rows, before * source.row_bytes),
+    )
+    for position in range((job.found[slab + 1] - before) * source.row_bytes):
+        rows[position] = cells[position]
 
 
 def _match(team: Team, source: Source) -> _MergeJob:
@@ -126,7 +128,7 @@ def _match(team: Team, source: Source) -> _MergeJob:
         source=source,
         slab_rows=pieces(source.n, slabs),
         stand_ins=np.empty(source.n, np.int32),
-        firsts=np.empty(source.n, np.int32),
+        slab_cells=np.empty(source.n * source.row_bytes, np.uint8),
         slab_counts=np.empty(source.n, np.int32),
         found=np.empty(slabs, np.int64),
     )
@@ -138,14 +140,14 @@ def _match(team: Team, source: Source) -> _MergeJob:
 def merge_equal_rows(team: Team, source: Source) -> Merged | None:
     """The merged rows, or None if merging would not pay."""
     n = source.n
-    if not _LEAST_ROWS <= n < 2**31:
+    if not _LEAST_ROWS <= n < 2**31 or source.d > _MOST_COLUMNS:
         return None
     sample = Source(source.array[:: max(32, n // _SAMPLE_ROWS) | 1])
     if _match(team, sample).found[0] > (1 - _SAMPLE_REPEATS) * sample.n:
         return None
     job = _match(team, source)
     count = int(job.found.sum())
-    if 2 * count > n or (source.d >= 64 and 4 * count > n):
+    if 2 * count > n:
         return None
     rows = np.empty((count, source.d), source.array.dtype)
     slabs, job.found = len(job.found), np.append(0, job.found.cumsum())

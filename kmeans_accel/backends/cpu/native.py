@@ -7,10 +7,11 @@ caller. Both keep the first fit's compile short, and a launch costs a microsecon
 
 import ctypes
 import hashlib
+import os
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeAlias, get_type_hints
 
@@ -42,6 +43,15 @@ LINE = 64
 # No fastmath flag is granted: the error bounds and the NaN checks rest on IEEE arithmetic.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
+compiling = threading.RLock()
+"""Held while code is compiled or loaded. A fork waits for it, or the child would inherit locks."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compiling.acquire,
+        after_in_parent=compiling.release,
+        after_in_child=compiling.release,
+    )
+
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function that is compiled into the kernels that call it."""
@@ -53,18 +63,21 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], variant: str = "") -> None:
         self._function, self._variant = function, variant
-        self._lock = threading.Lock()
+        self._compiled: Any = None
 
-    @cached_property
-    def _compiled(self) -> Any:
+    @property
+    def address(self) -> int:
+        if self._compiled is None:
+            self._compile()
+        return int(self._compiled.address)
+
+    def _compile(self) -> None:
         hints = get_type_hints(self._function, include_extras=True)
         signature = types.void(*(_numba_type(hints[name]) for name in hints if name != "return"))
-        with self._lock:
-            return compile_cached(numba.cfunc, self._function, self._variant, signature, **_OPTIONS)
-
-    @cached_property
-    def address(self) -> int:
-        return int(self._compiled.address)
+        with compiling:
+            self._compiled = self._compiled or compile_cached(
+                numba.cfunc, self._function, self._variant, signature, **_OPTIONS
+            )
 
 
 def compile_cached(

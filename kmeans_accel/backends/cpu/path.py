@@ -1,10 +1,11 @@
 """What the ways of finding nearest centres have in common."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from kmeans_accel.backends.cpu.native import F32, F64, I32, I64, Bundle
+from kmeans_accel.backends.cpu.native import F32, F64, I32, I64, Bundle, helper
+from kmeans_accel.backends.cpu.operations import present
 from kmeans_accel.backends.cpu.source import Source
 from kmeans_accel.backends.protocol import Floats
 
@@ -50,6 +51,12 @@ class Path(Protocol):
 
     def propose(self, nearness: Nearness) -> tuple[Floats, Floats]:
         """Fill in `hits`, and bound each candidate's gain from below and above."""
+
+
+@helper
+def row_at_position(order: I32, slab_rows: int, position: int) -> Any:
+    """Undo a path's order. Slabs are a power of two long."""
+    return (position & -slab_rows) + order[position] if present(order) else position
 
 
 def gain_bounds(low: Floats, high: Floats, scale: float) -> tuple[Floats, Floats]:

@@ -68,8 +68,8 @@ def multiply_tile(
     """Write the products of rows `members[:ROWS]` with a panel to `out`, row by row.
 
     A row is `depth` words, and a panel is `depth` lines of two registers. If the constant
-    `registers` is 1, only the first is multiplied and the other gives zeros. If the rows are `cold`,
-    the next ROWS members are prefetched meanwhile.
+    `registers` is 1, only the first is multiplied and the other gives zeros. If the rows are
+    `cold`, the next ROWS members are prefetched meanwhile.
     """
     builder = site.builder
     lanes = 32 * LANES // site.signature.args[0].dtype.bitwidth

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kmeans_accel.backends.cpu.chip import LANES
-from kmeans_accel.backends.cpu.exact import distance, distance_cost
+from kmeans_accel.backends.cpu.exact import distance_cost, streamed_distance
 from kmeans_accel.backends.cpu.frame import ROUNDOFF, TINY
 from kmeans_accel.backends.cpu.native import (
     F64,
@@ -19,26 +19,24 @@ from kmeans_accel.backends.cpu.native import (
     pieces,
 )
 from kmeans_accel.backends.cpu.operations import at, local, low_bits, lowest_bit, present
-from kmeans_accel.backends.cpu.path import Nearness, Path
+from kmeans_accel.backends.cpu.path import Nearness, Path, row_at_position
 from kmeans_accel.backends.cpu.simd import (
     TILE,
     full,
     greatest,
     lane_numbers,
     load,
-    maximum,
     minimum,
     total,
     where,
 )
-from kmeans_accel.backends.cpu.source import Source, prefetch_row, row_at
+from kmeans_accel.backends.cpu.source import Source, row_address, row_at
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Array, Floats, Indices
 
 _SPAN_TILES = 32
 _SPAN = _SPAN_TILES * TILE
 _DRAW_BLOCK, _STEP = 1024, 2 * LANES
-_PREFETCH_BYTES = 2048
 
 
 class _GainsJob(Bundle):
@@ -55,9 +53,8 @@ def _measure_hits(job: _GainsJob, span: int, scratch: U8) -> None:
     """Add up the gains on the rows that the screen left and, to commit, lower their distances."""
     nearness, source = job.nearness, job.nearness.source
     positions, rows = local(np.int32, _SPAN), local(np.int32, _SPAN)
-    start, ahead = span * _SPAN, 1 + _PREFETCH_BYTES // maximum(source.row_bytes, 128)
+    start = span * _SPAN
     first_tile, last_tile = span * _SPAN_TILES, minimum((span + 1) * _SPAN_TILES, nearness.tiles)
-    base = start & -nearness.slab_rows if present(nearness.order) else start
     for entry in range(job.count):
         j, count, gain = job.proposed[entry], 0, 0.0
         for tile in range(first_tile, last_tile):
@@ -65,13 +62,14 @@ def _measure_hits(job: _GainsJob, span: int, scratch: U8) -> None:
             hits &= low_bits(minimum(TILE, source.n - tile * TILE))
             while hits:
                 positions[count] = r = tile * TILE - start + lowest_bit(hits)
-                rows[count] = nearness.order[start + r] if present(nearness.order) else r
+                rows[count] = row_at_position(nearness.order, nearness.slab_rows, start + r) - start
                 count += 1
                 hits &= hits - 1
         for hit in range(count):
-            prefetch_row(source, base + rows[minimum(hit + ahead, count - 1)])
-            i = base + rows[hit]
-            length = distance(source, row_at(source, i, scratch), nearness.candidates, j)
+            upcoming = row_address(source, start + rows[minimum(hit + source.lookahead, count - 1)])
+            i = start + rows[hit]
+            row = row_at(source, i, scratch)
+            length = streamed_distance(source, row, nearness.candidates, j, upcoming)
             length = minimum(length, nearness.distances[i])
             weight = nearness.weights[i] if present(nearness.weights) else 1.0
             gain += (nearness.distances[i] - length) * weight

@@ -87,6 +87,14 @@ def _compare(builder: Any, relation: str, left: Any, right: Any) -> Any:
     return compare(relation, left, right)
 
 
+def _lesser(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(_compare(builder, "<", left, right), left, right)
+
+
+def _greater(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(_compare(builder, ">", left, right), left, right)
+
+
 def _extend(name: Function, emit: Function, gives_mask: bool = False) -> None:
     """Give a binary operator a meaning for vectors."""
 
@@ -148,17 +156,23 @@ rint = _lane_by_lane("rint")
 
 
 @operation(_common)
+def subtract_product(site: Site, left: Any, right: Any, minuend: Any) -> Any:
+    """minuend - left × right, fused where the chip can."""
+    left, right, minuend = _operands(site, left, right, minuend)
+    name = f"llvm.fmuladd.{suffix(site.result)}"
+    return site.call(name, site.result, site.builder.fneg(left), right, minuend)
+
+
+@operation(_common)
 def minimum(site: Site, left: Any, right: Any) -> Any:
     """The lesser, or `right` if either is NaN."""
-    left, right = _operands(site, left, right)
-    return site.builder.select(_compare(site.builder, "<", left, right), left, right)
+    return _lesser(site.builder, *_operands(site, left, right))
 
 
 @operation(_common)
 def maximum(site: Site, left: Any, right: Any) -> Any:
     """The greater, or `right` if either is NaN."""
-    left, right = _operands(site, left, right)
-    return site.builder.select(_compare(site.builder, ">", left, right), left, right)
+    return _greater(site.builder, *_operands(site, left, right))
 
 
 @operation(lambda mask, chosen, other: _common(chosen, other))
@@ -237,8 +251,35 @@ def _across_lanes(combine: Function) -> Function:
 
 
 total = _across_lanes(lambda builder, a, b: (builder.fadd if _is_float(a) else builder.add)(a, b))
-least = _across_lanes(lambda builder, a, b: builder.select(_compare(builder, "<", a, b), a, b))
-greatest = _across_lanes(lambda builder, a, b: builder.select(_compare(builder, ">", a, b), a, b))
+least = _across_lanes(_lesser)
+greatest = _across_lanes(_greater)
+
+
+@operation(lambda rows, count, width: Vector(rows.dtype, count.literal_value))
+def least_of_each(site: Site, rows: Any, count: Any, width: Any) -> Any:
+    """The least of each of `count` adjacent rows of `width` values, both powers of two.
+
+    Rows are folded in half two at a time, which takes a third of the shuffles of `least` on each.
+    """
+    builder, (count, width) = site.builder, (each.literal_value for each in site.signature.args[1:])
+    row_type = ir.VectorType(rows.type.pointee, width)
+    parts = [
+        builder.load(vector_address(builder, rows, INT64(r * width), row_type), align=1)
+        for r in range(count)
+    ]
+    while width > 1:
+        width //= 2
+        pairs = [(part, part) for part in parts]
+        lanes = parts[0].type.count
+        if lanes <= LANES and len(parts) > 1:
+            pairs, lanes = list(zip(parts[::2], parts[1::2], strict=True)), 2 * lanes
+        sides = [[lane for lane in range(lanes) if lane // width % 2 == side] for side in (0, 1)]
+        picks = [ir.VectorType(INT32, lanes // 2)(side) for side in sides]
+        parts = [
+            _lesser(builder, *(builder.shuffle_vector(*pair, pick) for pick in picks))
+            for pair in pairs
+        ]
+    return parts[0]
 
 
 def vector_address(builder: Any, pointer: Any, index: Any, vector_type: Any) -> Any:

@@ -11,6 +11,8 @@ from kmeans_accel.backends.cpu.native import F64, LINE, U8, Bundle, Kernel, help
 from kmeans_accel.backends.cpu.operations import at, call, prefetch, view
 from kmeans_accel.backends.cpu.simd import HALF, convert, load
 
+_PREFETCH_BYTES = 2048
+
 
 class Source(Bundle):
     """Rows whose cells are adjacent and in native byte order."""
@@ -21,6 +23,8 @@ class Source(Bundle):
     stride: int
     cell_bytes: int
     row_bytes: int
+    lookahead: int
+    """How many rows ahead a pass should prefetch."""
     single: int
     """Whether `row_at` gives float32. Otherwise it gives float64."""
     widen: Kernel | None
@@ -37,6 +41,7 @@ class Source(Bundle):
             stride=array.strides[0],
             cell_bytes=array.itemsize,
             row_bytes=d * array.itemsize,
+            lookahead=1 + _PREFETCH_BYTES // max(d * array.itemsize, LINE),
             single=array.dtype == np.float32,
             widen=None if array.dtype.char in "fd" else _widener(array.dtype),
             buffer_size=padded(8 * d, LINE),
@@ -105,7 +110,7 @@ def cell(source: Source, row: U8, column: int) -> Any:
 
 
 @helper
-def prefetch_row(source: Source, i: int) -> None:
-    row = row_address(source, i)
-    for offset in range(0, source.row_bytes + LINE - 1, LINE):
-        prefetch(at(row, offset))
+def prefetch_cells(source: Source, address: U8, column: int) -> None:
+    """Start to load LANES cells. Spread through a loop, this overlaps memory with arithmetic."""
+    prefetch(at(address, column * source.cell_bytes))
+    prefetch(at(address, (column + HALF) * source.cell_bytes))

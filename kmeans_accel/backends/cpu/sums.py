@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import (
     F64,
     I32,
     I64,
+    LINE,
     U8,
     Bundle,
     Kernel,
@@ -62,7 +62,6 @@ _SLAB_ROWS, _SLAB_ROWS_PER_CLUSTER = 8192, 128
 _TASK_BYTES = 512 << 10
 # Moves are listed this many rows at a time, so that their rows can be prefetched.
 _WINDOW = 4096
-_PREFETCH_BYTES = 2048
 # A cluster is summed afresh when its sums or weight have shrunk this far below their peak.
 _SHRUNK = 2.0**-20
 _CLUSTERS_PER_BLOCK = 8
@@ -80,9 +79,9 @@ class _Ledger(Bundle):
     slab_rows: int
     parts: int
     """Tasks per slab, each with a range of the clusters."""
-    record: int
-    """Values per slab and cluster: a register of sums, one of their errors, and so on."""
+    width: int
     sums: F64
+    """By slab and cluster: `width` sums, and then their errors."""
     tallies: I64
     """For each slab and cluster: its size, and whether it changed since the last means."""
     moved: I64
@@ -95,35 +94,35 @@ class _Ledger(Bundle):
 
 
 @helper
-def _accumulate(pair: F64, term: Any, error: Any) -> None:
+def _accumulate(sums: F64, width: int, term: Any, error: Any) -> None:
     """Knuth's two-sum: add a register of terms, and keep what rounding drops."""
-    before = load(pair, 0, HALF)
+    before = load(sums, 0, HALF)
     after = before + term
     added = after - before
-    dropped = (before - (after - added)) + (term - added)
-    store(pair, 0, after)
+    dropped = (before - (after - added)) + (term - added) + error
+    store(sums, 0, after)
     # Sums of float32 or integers are nearly always exact, and then touch half the memory.
-    if bits(dropped + error != 0):
-        store(pair, HALF, load(pair, HALF, HALF) + (dropped + error))
+    if bits(dropped != 0):
+        store(sums, width, load(sums, width, HALF) + dropped)
 
 
 @helper
-def _add_row(job: _Ledger, record: F64, row: U8, weight: float, upcoming: U8) -> None:
-    source, cell_bytes = job.source, job.source.cell_bytes
+def _add_row(job: _Ledger, sums: F64, row: U8, weight: float, upcoming: U8) -> None:
+    source, zero = job.source, full(0, np.float64, HALF)
     for column in range(0, source.d + 1, HALF):
-        prefetch(at(upcoming, column * cell_bytes))
-        values = where(lane_numbers(HALF) == source.d - column, 1, half_cells(source, row, column))
-        term, error = values * weight, full(0, np.float64, HALF)
-        if present(job.weights):
-            error = fused_multiply_add(values, weight, error - term)
-        _accumulate(at(record, 2 * column), term, error)
+        prefetch(at(upcoming, column * source.cell_bytes))
+        values = half_cells(source, row, column)
+        if column + HALF > source.d:
+            values = where(lane_numbers(HALF) == source.d - column, 1, values)
+        term = values * weight
+        error = fused_multiply_add(values, weight, zero - term) if present(job.weights) else zero
+        _accumulate(at(sums, column), job.width, term, error)
 
 
 @Kernel
 def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
     source, slab, part = job.source, task // job.parts, task % job.parts
     low, high = part * job.k // job.parts, (part + 1) * job.k // job.parts
-    ahead = 1 + _PREFETCH_BYTES // maximum(source.row_bytes, 128)
     end = minimum((slab + 1) * job.slab_rows, source.n)
     moves, moved = local(np.int32, _WINDOW), np.int64(0)
     for window in range(slab * job.slab_rows, end, _WINDOW):
@@ -135,12 +134,15 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
             while changed:
                 i = first + lowest_bit(changed)
                 prefetch(row_address(source, i))
+                prefetch(at(row_address(source, i), LINE - 1))
                 prefetch(at(job.weights, i if present(job.weights) else 0))
                 moves[count] = i - window
                 count += 1
                 changed &= changed - 1
         for move in range(count):
-            upcoming = row_address(source, window + moves[minimum(move + ahead, count - 1)])
+            upcoming = row_address(
+                source, window + moves[minimum(move + source.lookahead, count - 1)]
+            )
             i = window + moves[move]
             weight = job.weights[i] if present(job.weights) else 1.0
             rows = np.int64(weight) if job.weights_are_counts else 1
@@ -152,7 +154,7 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
                     if weight > 0:
                         place = slab * job.k + j
                         _add_row(
-                            job, at(job.sums, place * job.record), row, sign * weight, upcoming
+                            job, at(job.sums, 2 * place * job.width), row, sign * weight, upcoming
                         )
                         job.tallies[2 * place] += sign * rows
                         job.tallies[2 * place + 1] = 1
@@ -163,7 +165,7 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
 
 @Kernel
 def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
-    d, pairs = job.source.d, view(scratch, np.float64)
+    d, width, combined = job.source.d, job.width, view(scratch, np.float64)
     zero = full(0, np.float64, HALF)
     for j in range(block * _CLUSTERS_PER_BLOCK, minimum((block + 1) * _CLUSTERS_PER_BLOCK, job.k)):
         size = changed = 0
@@ -176,20 +178,19 @@ def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
             continue
         largest = zero
         for column in range(0, d + 1, HALF):
-            pair = at(pairs, 2 * column)
-            store(pair, 0, full(0, np.float64, LANES))
+            store(combined, column, zero)
+            store(combined, width + column, zero)
             magnitude = zero
             for slab in range(job.slabs):
-                part = at(job.sums, (slab * job.k + j) * job.record + 2 * column)
-                term, error = load(part, 0, HALF), load(part, HALF, HALF)
-                _accumulate(pair, term, error)
+                part = at(job.sums, 2 * (slab * job.k + j) * width + column)
+                term, error = load(part, 0, HALF), load(part, width, HALF)
+                _accumulate(at(combined, column), width, term, error)
                 magnitude = maximum(magnitude, absolute(term + error))
             largest = maximum(largest, where(lane_numbers(HALF) < d - column, magnitude, 0))
-        place = 2 * d - d % HALF
-        weight = pairs[place] + pairs[place + HALF]
-        weight_error = (pairs[place] - weight) + pairs[place + HALF]
+        weight = combined[d] + combined[width + d]
+        weight_error = (combined[d] - weight) + combined[width + d]
         for column in range(0, d, HALF):
-            sums, errors = load(pairs, 2 * column, HALF), load(pairs, 2 * column + HALF, HALF)
+            sums, errors = load(combined, column, HALF), load(combined, width + column, HALF)
             rough = (sums + errors) / weight
             rest = fused_multiply_add(rough, -weight, sums) + (errors - rough * weight_error)
             store(at(job.means, j * d), column, rough + rest / weight if size else zero, d)
@@ -217,16 +218,16 @@ class ClusterSums:
         k: int,
     ) -> None:
         n, d = source.n, source.d
-        record = 2 * padded(d + 1, HALF)
-        slab_bytes = 8 * k * record
-        wanted = n // max(_SLAB_ROWS, _SLAB_ROWS_PER_CLUSTER * k)
-        slab_rows = padded(
-            pieces(n, max(1, min(wanted, _MOST_SLABS, _SLAB_BYTES // slab_bytes))), 64
-        )
+        width = padded(d + 1, HALF)
+        slab_bytes = 16 * k * width
+        wanted = n // max(_SLAB_ROWS, min(_SLAB_ROWS_PER_CLUSTER, 24 + d) * k)
+        most = max(1, min(wanted, _MOST_SLABS, _SLAB_BYTES // slab_bytes))
+        # A power of two shares out evenly among the usual numbers of threads.
+        slab_rows = padded(pieces(n, 1 << (most.bit_length() - 1)), 64)
         slabs = pieces(n, slab_rows)
-        for_threads = 1 if team.size == 1 or n < _SLAB_ROWS else pieces(2 * team.size, slabs)
+        for_threads = 1 if team.size == 1 or n < _SLAB_ROWS else pieces(team.size, slabs)
         # Every part scans the slab's labels, which must stay cheap beside adding the rows.
-        for_cache = min(pieces(slab_bytes, _TASK_BYTES), 1 + d // 16)
+        for_cache = min(pieces(slab_bytes // (2 if source.single else 1), _TASK_BYTES), 1 + d // 16)
         self._team = team
         self._ledger = _Ledger(
             source=source,
@@ -238,8 +239,8 @@ class ClusterSums:
             slabs=slabs,
             slab_rows=slab_rows,
             parts=min(k, max(for_threads, for_cache)),
-            record=record,
-            sums=aligned(slabs * k * record, np.float64, 0),
+            width=width,
+            sums=aligned(2 * slabs * k * width, np.float64, 0),
             tallies=np.zeros((slabs, k, 2), np.int64),
             moved=np.zeros(1, np.int64),
             shrunk=np.zeros(k, np.uint8),
@@ -270,7 +271,7 @@ class ClusterSums:
         self._team.run(_apply_moves, ledger, ledger.slabs * ledger.parts, cost, source.buffer_size)
         if ledger.parts > 1:
             ledger.counted[:] = ledger.labels
-        cost = _CLUSTERS_PER_BLOCK * (50 + (2 + ledger.slabs) * ledger.record // 2)
+        cost = _CLUSTERS_PER_BLOCK * (50 + (2 + ledger.slabs) * ledger.width)
         blocks = pieces(ledger.k, _CLUSTERS_PER_BLOCK)
-        self._team.run(_find_means, ledger, blocks, cost, 8 * ledger.record)
+        self._team.run(_find_means, ledger, blocks, cost, 16 * ledger.width)
         return int(ledger.moved[0])

@@ -6,10 +6,13 @@ cannot depend on the thread count, provided that each block writes only its own 
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import joblib
 import numba
@@ -24,6 +27,7 @@ from kmeans_accel.backends.cpu.native import (
     Kernel,
     aligned,
     compile_cached,
+    compiling,
     padded,
 )
 from kmeans_accel.backends.cpu.operations import call, fetch_add
@@ -39,6 +43,11 @@ _CLAIMS = 32
 # Numba's workqueue layer aborts if two threads enter it, and GNU OpenMP kills a forked child that
 # does. Whoever cannot take this lock runs the same kernels on Python's threads.
 _numba_pool = threading.Lock()
+if sys.platform == "linux":
+    # The kernel's flag for a process that was forked and has run no new program since.
+    with suppress(OSError):
+        if int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]) & 0x40:
+            _numba_pool.acquire()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _numba_pool.acquire(blocking=False))
 
@@ -94,11 +103,13 @@ def _drain_here() -> Callable[..., None]:
 
 @cache
 def _drain_in_parallel() -> Callable[..., None]:
-    # Starting Numba's pool overwrites the thread count of an OpenMP runtime that it shares.
-    with threadpool_limits(limits=None):
-        numba.get_num_threads()
     signature = numba.void(*[numba.int64] * 9)
-    return compile_cached(numba.njit, _drain_on_threads, "", signature, parallel=True, nogil=True)
+    # Starting Numba's pool overwrites the thread count of an OpenMP runtime that it shares.
+    with compiling, threadpool_limits(limits=None):
+        numba.get_num_threads()
+        return compile_cached(
+            numba.njit, _drain_on_threads, "", signature, parallel=True, nogil=True
+        )
 
 
 @cache
@@ -152,11 +163,13 @@ class Team:
         try:
             drain = _drain_in_parallel()
             callers_count = numba.get_num_threads()
-            numba.set_num_threads(threads)
             try:
+                if threads != callers_count:
+                    numba.set_num_threads(threads)
                 drain(_drain.address, *task, self._scratch_address, scratch_size, threads)
             finally:
-                numba.set_num_threads(callers_count)
+                if threads != callers_count:
+                    numba.set_num_threads(callers_count)
         finally:
             _numba_pool.release()
 

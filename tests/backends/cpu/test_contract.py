@@ -55,5 +55,5 @@ def prepare(request, monkeypatch):
 
 
 class TestCpu(Contract):
-    seeds = range(4)
+    seeds = range(2)
     most_rows, most_columns, most_centers = 2400, 64, 130

@@ -1,16 +1,14 @@
 """The narrow path: when to keep, sort and prune tiles."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.drifts import Drifts
 from kmeans_accel.backends.cpu.frame import Frame, repeated
-from kmeans_accel.backends.cpu.narrow.assign import NarrowJob, assign_block, label_tile
+from kmeans_accel.backends.cpu.narrow.assign import NarrowJob, assign_block
+from kmeans_accel.backends.cpu.narrow.columns import fill_columns, new_columns
+from kmeans_accel.backends.cpu.narrow.label import SAVED, decide_tile, tile_labeller
 from kmeans_accel.backends.cpu.narrow.propose import SPAN, ProposalJob, propose_span
-from kmeans_accel.backends.cpu.narrow.shortlist import shortlist_by_box, shortlist_by_margins
+from kmeans_accel.backends.cpu.narrow.shortlist import box_shortlister, shortlist_by_margins
 from kmeans_accel.backends.cpu.narrow.sorting import sort_slab
 from kmeans_accel.backends.cpu.narrow.tiles import (
     BLOCK,
@@ -30,22 +28,22 @@ from kmeans_accel.backends.protocol import Floats, Job
 
 # A slab is sorted within a core's cache, but must hold many tiles for each centre.
 _LEAST_SLAB_ROWS, _SLAB_ROWS_PER_CENTER = 1 << 16, 64
-# Sorting pays when a row's full pass costs this many cycles: for a fit, and for one pass.
-_SORT_FOR_FIT, _SORT_FOR_PASS = 8, 100
+# Sorting pays when a row's full pass costs this many cycles: for a fit and, per column since
+# boxes prune less with each, for one pass.
+_SORT_FOR_FIT, _SORT_FOR_PASS = 8, 40
 # Shortlists are given up when they hold this share of the centres. Margins get a few passes first,
 # since centres move most at the start.
 _USELESS_PRUNING, _MARGIN_TRIALS = 0.7, 3
-# Past this many centres a column, loosening every margin costs more than testing boxes.
-_MARGINS_PER_COLUMN = 256
+# Up to here boxes prune as well as margins do, products save little, and loops over the columns
+# are worth compiling for each count.
+_FEW_COLUMNS = 4
+# Rough cycles per row for the test of a box.
+_BOX_COST = 4
 
 
 def pass_cost(d: int, k: int) -> float:
     """Rough cycles to measure one row against k centres."""
     return k * (2 * d + 5) / TILE
-
-
-def _stride(k: int) -> int:
-    return padded(k, LANES) + LANES
 
 
 class NarrowPath:
@@ -69,9 +67,8 @@ class NarrowPath:
             tiles.run_frame, tiles.run_count = repeated(frame, d, TILE), n // TILE
         self._proposal = ProposalJob(tiles=tiles)
         fits_memory = n * (4 * d + 8) <= memory_allowance(source)
-        sorts = (
-            pass_cost(d, k) >= (_SORT_FOR_FIT if job.fitting else _SORT_FOR_PASS) and n > 4 * TILE
-        )
+        worth = _SORT_FOR_FIT if job.fitting else _SORT_FOR_PASS * d
+        sorts = pass_cost(d, k) >= worth and n > 4 * TILE
         if fits_memory and (sorts or job.fitting):
             tiles.cells = aligned(count * TILE * d, np.float32)
             tiles.boxes = np.empty((count, 2 * d + 1), np.float32)
@@ -94,15 +91,6 @@ class NarrowPath:
     def largest_cell(self) -> float:
         return np.inf if self.tiles.wild[0] else self.tiles.frame.reach
 
-    def framed_columns(self, centers: Source) -> NDArray[Any]:
-        """Centres in the frame, a column to a line. Those past float32's range become infinite."""
-        frame, k = self.tiles.frame, centers.n
-        columns = np.full((centers.d, _stride(k)), np.inf, np.float32)
-        with np.errstate(over="ignore"):
-            shifted = np.subtract(centers.array.T, frame.origin[: centers.d, None], order="C")
-            columns[:, :k] = shifted * frame.scale
-        return columns
-
     def assigner(self, labels: I32, k: int) -> "_NarrowAssigner":
         return _NarrowAssigner(self, labels, k)
 
@@ -115,9 +103,10 @@ class NarrowPath:
         if nearness.weights is not None and job.placed_weights is None:
             job.placed_weights = self._by_position(nearness.weights)
         job.nearness = nearness
-        job.columns = self.framed_columns(nearness.candidates)
-        job.stride = job.columns.shape[1]
         spans, count = pieces(source.n, SPAN * BLOCK), nearness.candidates.n
+        if job.columns is None or job.columns.centers.n != count:
+            job.columns = new_columns(tiles.frame, count, source.d)
+        fill_columns(self.team, job.columns, nearness.candidates)
         job.gains = np.empty((spans, count, 2))
         self.team.run(
             propose_span, job, spans, SPAN * BLOCK * pass_cost(source.d, count), tiles.block_size
@@ -137,35 +126,36 @@ class NarrowPath:
 
 class _NarrowAssigner:
     def __init__(self, path: NarrowPath, labels: I32, k: int) -> None:
-        tiles, source, stride = path.tiles, path.tiles.source, _stride(k)
+        tiles, source, d = path.tiles, path.tiles.source, path.tiles.source.d
+        columns, few = new_columns(tiles.frame, k, d), d <= _FEW_COLUMNS
+        boxed = (few or tiles.order is not None) and pass_cost(d, k) > _BOX_COST
         self._path, self._passes = path, 0
         self._job = job = NarrowJob(
             tiles=tiles,
-            stride=stride,
-            every_center=np.arange(stride, dtype=np.int32),
+            columns=columns,
+            every_center=np.arange(columns.stride, dtype=np.int32),
             labels=labels,
             placed=labels if tiles.order is None else new_labels(source.n),
-            by_box=shortlist_by_box if k > 2 else None,
-            label=label_tile,
+            by_box=box_shortlister(d * few) if boxed else None,
+            by_products=None if few else tile_labeller(0, True),
+            by_differences=tile_labeller(d * few, False),
+            decide=decide_tile,
             measured=np.zeros(1, np.int64),
         )
-        room = memory_allowance(source) - source.n * (4 * source.d + 8)
-        pays = path.fitting and 2 < k <= _MARGINS_PER_COLUMN * source.d
-        if pays and 4 * tiles.count * stride <= room:
-            job.margins, job.drifts = (
-                aligned(tiles.count * stride, np.float32),
-                np.zeros(stride, np.float32),
-            )
+        room = memory_allowance(source) - source.n * (4 * d + 8)
+        if path.fitting and boxed and not few and 4 * tiles.count * columns.stride <= room:
+            job.margins = aligned(tiles.count * columns.stride, np.float32)
+            job.drifts = np.zeros(columns.stride, np.float32)
             self._drifts = Drifts(path.team, tiles.frame.scale, job.drifts)
 
     def assign(self, centers: Source) -> None:
         job, tiles = self._job, self._job.tiles
-        n, d, k = tiles.source.n, centers.d, centers.n
-        job.centers, job.columns = centers, self._path.framed_columns(centers)
+        n, d, k, stride = tiles.source.n, centers.d, centers.n, job.columns.stride
+        fill_columns(self._path.team, job.columns, centers)
         job.measured[0] = 0
-        scratch_size = tiles.block_size + 4 * (2 + d) * job.stride
+        scratch_size = tiles.block_size + 4 * ((3 + d) * stride + SAVED)
         if job.margins is not None:
-            scratch_size += 4 * TILE * job.stride
+            scratch_size += 4 * TILE * stride
             if self._drifts.follow(centers):
                 job.by_box, job.by_margins = None, shortlist_by_margins
         cost = BLOCK * (1 + pass_cost(d, k))

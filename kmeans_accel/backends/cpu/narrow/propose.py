@@ -3,6 +3,7 @@
 import numpy as np
 
 from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.narrow.columns import Columns
 from kmeans_accel.backends.cpu.narrow.tiles import (
     BLOCK_TILES,
     Tiles,
@@ -10,7 +11,7 @@ from kmeans_accel.backends.cpu.narrow.tiles import (
     stretch,
     tile_distances,
 )
-from kmeans_accel.backends.cpu.native import F32, F64, U8, Bundle, Kernel
+from kmeans_accel.backends.cpu.native import F64, U8, Bundle, Kernel
 from kmeans_accel.backends.cpu.operations import at, low_bits, lowest_bit, present
 from kmeans_accel.backends.cpu.path import Nearness
 from kmeans_accel.backends.cpu.simd import (
@@ -34,9 +35,7 @@ SPAN = 4
 class ProposalJob(Bundle):
     tiles: Tiles
     nearness: Nearness
-    columns: F32
-    """The candidates in the frame, column by column, `stride` apart."""
-    stride: int
+    columns: Columns
     placed_weights: F64
     gains: F64
     """By span and candidate: the estimated gain, and a bound on its error."""
@@ -49,7 +48,7 @@ def propose_span(job: ProposalJob, span: int, scratch: U8) -> None:
     With the row's ceiling r² and the limit L = r · stretch + slack, any such candidate measures at
     most L², and (r² - measure) is its gain to within 2(L² - r²).
     """
-    tiles, nearness, stride = job.tiles, job.nearness, job.stride
+    tiles, nearness, stride = job.tiles, job.nearness, job.columns.stride
     d, count = tiles.source.d, nearness.candidates.n
     gains = at(job.gains, 2 * span * count)
     for entry in range(2 * count):
@@ -67,7 +66,7 @@ def propose_span(job: ProposalJob, span: int, scratch: U8) -> None:
             for first in range(0, count, LANES):
                 to_box = full(0, np.float32, LANES)
                 for column in range(d):
-                    values = load(job.columns, column * stride + first, LANES)
+                    values = load(job.columns.values, column * stride + first, LANES)
                     gap = values - minimum(maximum(values, box[column]), box[d + column])
                     to_box = multiply_add(gap, gap, to_box)
                 near = ~bits(to_box > reach * reach) & low_bits(minimum(LANES, count - first))
@@ -81,7 +80,7 @@ def propose_span(job: ProposalJob, span: int, scratch: U8) -> None:
                     j = first + lowest_bit(near)
                     near &= near - 1
                     tile_cells = at(cells, (tile - start) * TILE * d)
-                    squares = tile_distances(tile_cells, d, at(job.columns, j), stride)
+                    squares = tile_distances(tile_cells, d, at(job.columns.values, j), stride)
                     beyond = squares > limits
                     if bits(beyond) == low_bits(TILE):
                         continue

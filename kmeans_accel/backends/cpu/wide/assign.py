@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from kmeans_accel.backends.cpu.drifts import DOWN, FAR, UP
-from kmeans_accel.backends.cpu.exact import distance, is_nearer_by_definition
+from kmeans_accel.backends.cpu.exact import is_nearer_by_definition, streamed_distance
 from kmeans_accel.backends.cpu.frame import TINY
-from kmeans_accel.backends.cpu.native import F32, I32, I64, U8, Bundle, Kernel, helper
+from kmeans_accel.backends.cpu.native import F32, I32, I64, LINE, U8, Bundle, Kernel, helper
 from kmeans_accel.backends.cpu.operations import (
     at,
     call,
@@ -21,6 +21,7 @@ from kmeans_accel.backends.cpu.operations import (
     local,
     low_bits,
     lowest_bit,
+    prefetch,
     present,
     view,
 )
@@ -41,7 +42,7 @@ from kmeans_accel.backends.cpu.simd import (
     total,
     where,
 )
-from kmeans_accel.backends.cpu.source import Source, prefetch_row, row_address, row_at
+from kmeans_accel.backends.cpu.source import Source, row_address, row_at
 from kmeans_accel.backends.cpu.wide.panels import Panels, upper_scores
 from kmeans_accel.backends.cpu.wide.screen import (
     LIST,
@@ -53,7 +54,6 @@ from kmeans_accel.backends.cpu.wide.screen import (
 from kmeans_accel.backends.cpu.wide.words import FACTS
 
 _TILES = MOST_BLOCK_ROWS // TILE
-_PREFETCH_BYTES = 1536
 
 _ROW, _PANEL, _GROUP, _ALIVE = range(4)
 NOTE = 4
@@ -184,13 +184,17 @@ def assign_block(job: WideJob, block: int, scratch: U8) -> None:
 
 
 @helper
-def _framed_distance(source: Source, row: U8, centers: Source, j: int, scale: float) -> Any:
+def _framed_distance(
+    source: Source, row: U8, centers: Source, j: int, scale: float, upcoming: U8
+) -> Any:
     """The squared distance in the frame, from differences: within (d + 8) ROUNDOFF, or infinite."""
     if not (source.single & centers.single):
-        return np.float32(distance(source, row, centers, j) * scale * scale)
+        return np.float32(streamed_distance(source, row, centers, j, upcoming) * scale * scale)
     values, center = view(row, np.float32), view(row_address(centers, j), np.float32)
     squares = full(0, np.float32, PANEL)
     for column in range(0, source.d, PANEL):
+        prefetch(at(upcoming, 4 * column))
+        prefetch(at(upcoming, 4 * column + LINE))
         gap = load(values, column, PANEL, source.d) - load(center, column, PANEL, source.d)
         squares = multiply_add(gap * scale, gap * scale, squares)
     return total(squares)
@@ -228,33 +232,42 @@ def decide_block(
             job.labels[first + r], uppers[r] = job.panels.members[slot], sqrt(limits[r]) * UP
             contested[count] = r
             count += survivors[r] > 1
-    ahead, measured = 1 + _PREFETCH_BYTES // source.row_bytes, 0
-    scale, error = job.screen.packing.frame.scale, np.float32(job.screen.rounding / 2)
-    for place in range(minimum(ahead, count)):
-        prefetch_row(source, first + contested[place])
+    # The noted bounds and then the notes are done with, and make room for the survivors.
+    rivals, measured = view(noted_bounds, np.int32), 0
     for place in range(count):
-        prefetch_row(source, first + contested[minimum(place + ahead, count - 1)])
         r = contested[place]
-        row, entry = row_at(source, first + r, scratch), latest[r]
-        best, best_low, best_high = np.int64(-1), FAR, FAR
-        measured += survivors[r]
+        entry = latest[r]
+        prefetch(row_address(source, first + r))
         while entry >= 0:
             note = at(notes, entry * NOTE)
             entry, alive = note[_ROW], np.int64(np.uint32(note[_ALIVE]))
             while alive:
-                j = np.int64(job.panels.members[note[_PANEL] * PANEL + lowest_bit(alive)])
+                rivals[measured] = job.panels.members[note[_PANEL] * PANEL + lowest_bit(alive)]
+                measured += 1
                 alive &= alive - 1
-                length = _framed_distance(source, row, centers, j, scale)
-                low = minimum(maximum(length - length * error - np.float32(TINY), 0), FAR)
-                high = length + length * error + np.float32(TINY)
-                wins = (best < 0) | (high < best_low)
-                if (best >= 0) & (high >= best_low) & (low <= best_high):
-                    wins = is_nearer_by_definition(source, row, centers, j, best)
-                loser = at(lowers, job.group_of[where(wins, best, j) + 1] * size + r)
-                floor = sqrt(where(wins, best_low, low)) * DOWN
-                if best >= 0:
-                    loser[0] = minimum(floor, loser[0])
-                best, best_low = where(wins, j, best), where(wins, low, best_low)
-                best_high = where(wins, high, best_high)
-        job.labels[first + r], uppers[r] = best, sqrt(best_high) * UP
+    scale, error = job.screen.packing.frame.scale, np.float32(job.screen.rounding / 2)
+    lengths = view(notes, np.float32)
+    for place in range(count):
+        r = contested[place]
+        upcoming = row_address(
+            source, first + contested[minimum(place + source.lookahead, count - 1)]
+        )
+        row, shortest, best = row_at(source, first + r, scratch), np.float32(np.inf), 0
+        for rival in range(survivors[r]):
+            lengths[rival] = _framed_distance(source, row, centers, rivals[rival], scale, upcoming)
+            best = where(lengths[rival] < shortest, rival, best)
+            shortest = minimum(lengths[rival], shortest)
+        limit, winner = shortest + shortest * error + np.float32(TINY), rivals[best]
+        for rival in range(survivors[r]):
+            length = lengths[rival]
+            lengths[rival] = minimum(maximum(length - length * error - np.float32(TINY), 0), FAR)
+            close = (lengths[rival] <= limit) & (rival != best)
+            if close and is_nearer_by_definition(source, row, centers, rivals[rival], winner):
+                winner = rivals[rival]
+        for rival in range(survivors[r]):
+            bound = at(lowers, job.group_of[rivals[rival] + 1] * size + r)
+            floor = sqrt(where(rivals[rival] == winner, FAR, lengths[rival])) * DOWN
+            bound[0] = minimum(floor, bound[0])
+        job.labels[first + r], uppers[r] = winner, sqrt(limit) * UP
+        rivals = at(rivals, survivors[r])
     fetch_add(at(job.work, 1), measured)

@@ -9,7 +9,7 @@ from kmeans_accel.backends.cpu.frame import WILD
 from kmeans_accel.backends.cpu.native import F32, I32, U8, Bundle, Kernel, helper
 from kmeans_accel.backends.cpu.operations import at, call, local, present, view
 from kmeans_accel.backends.cpu.products import PANEL, ROWS, multiply_tile
-from kmeans_accel.backends.cpu.simd import convert, least, load, multiply_add, store
+from kmeans_accel.backends.cpu.simd import convert, least_of_each, load, multiply_add, store
 from kmeans_accel.backends.cpu.wide.words import FACTS, NORM, RESIDUAL, SCALE, SQUARE, Packing
 
 WILD_CENTER = 32 * WILD
@@ -21,7 +21,9 @@ ABSENT = 1e37
 _FACTOR, _BASE, _BY_RESIDUAL, _BY_NORM, _WIDTH, _BIAS = (line * PANEL for line in range(6))
 TERMS = 6 * PANEL
 """Values per panel: a line of each of the terms above."""
-_PRODUCTS = ROWS * PANEL
+_FOLDED = 8
+"""ROWS, rounded up to a power of two."""
+_PRODUCTS = _FOLDED * PANEL
 
 
 class Panels(Bundle):
@@ -86,7 +88,8 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         """
         depth, terms = job.packing.depth, at(job.terms, panel * TERMS)
         rows, centers = view(words, dtype), view(at(job.words, panel * depth * PANEL), dtype)
-        products = local(dtype, _PRODUCTS)
+        products, leasts = local(dtype, _PRODUCTS), local(np.float32, _FOLDED)
+        tile_scores = view(products, np.float32)
         for first in range(0, count, ROWS):
             if job.packing.source.n - panel * PANEL <= LANES:
                 multiply_tile(rows, at(members, first), depth, centers, products, 1, cold != 0)
@@ -104,7 +107,10 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
                 else:
                     score = multiply_add(convert(product, np.float32), -2, score)
                 store(scores, member * PANEL, score)
-                least_scores[member] = least(score)
+                store(tile_scores, r * PANEL, score)
+            store(leasts, 0, least_of_each(tile_scores, _FOLDED, PANEL))
+            for r in range(ROWS):
+                least_scores[members[first + r]] = leasts[r]
 
     return Kernel(screen, dtype.__name__)
 

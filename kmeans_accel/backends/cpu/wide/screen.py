@@ -47,7 +47,6 @@ LIST = MOST_BLOCK_ROWS + 16
 
 # A block's words should stay in a core's L2 cache beside a panel.
 _BLOCK_BYTES = 512 << 10
-_PREFETCH_BYTES = 4096
 
 
 class Screen(Bundle):
@@ -69,7 +68,6 @@ def new_screen(source: Source, frame: Frame, quantised: bool, wild: I64) -> Scre
         frame=frame,
         pack=pack_bytes if quantised else pack_floats,
         depth=depth,
-        ahead=pieces(_PREFETCH_BYTES, source.row_bytes),
         levels=ROW_LEVELS,
         bias=ROW_LEVELS + 1 if quantised else 0,
         wild_square=WILD**2,

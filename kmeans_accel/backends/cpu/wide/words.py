@@ -16,7 +16,7 @@ import numpy as np
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.frame import ROUNDOFF, Frame, framed_cells
 from kmeans_accel.backends.cpu.native import F32, I32, I64, LINE, U8, Bundle, Kernel, helper
-from kmeans_accel.backends.cpu.operations import at, prefetch, view
+from kmeans_accel.backends.cpu.operations import at, view
 from kmeans_accel.backends.cpu.simd import (
     absolute,
     convert,
@@ -31,7 +31,7 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     total,
 )
-from kmeans_accel.backends.cpu.source import Source, row_address, row_at
+from kmeans_accel.backends.cpu.source import Source, prefetch_cells, row_address, row_at
 
 SCALE, RESIDUAL, NORM, SQUARE = range(4)
 """A packed row's facts: the value of one unit, |x - x̂|, |x| and |x|²."""
@@ -44,8 +44,6 @@ class Packing(Bundle):
     pack: Kernel
     depth: int
     """Words in a row."""
-    ahead: int
-    """The row this many later is prefetched."""
     levels: int
     """The largest byte value, before the bias."""
     bias: int
@@ -68,10 +66,10 @@ def _frame_row(job: Packing, i: int, out: F32, facts: F32, scratch: U8) -> Any:
     """Write row i in the frame, up to a whole vector, and return its largest magnitude."""
     source = job.source
     row = row_at(source, i, scratch)
-    upcoming = row_address(source, i + job.ahead)
+    upcoming = row_address(source, i + source.lookahead)
     squares = largest = full(0, np.float32, LANES)
     for column in range(0, source.d, LANES):
-        prefetch(at(upcoming, column * source.cell_bytes))
+        prefetch_cells(source, upcoming, column)
         values = framed_cells(job.frame, source, row, column)
         store(out, column, values)
         squares = multiply_add(values, values, squares)
