@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.protocol import Rows
 from kmeans_accel.driver.lloyd import Fit, Observer, Stopping, lloyd
 from kmeans_accel.driver.moves import Layout, Moves, descend
+from kmeans_accel.driver.summary import Prepare, summarize
 
 # The first breath moves this share of the centres, and at least so many.
 _FIRST_SHARE = 0.2
@@ -27,6 +28,8 @@ _CREST = 2
 # Small data has the most optima, and time to spare: it gets this work, in cells × k, for waves.
 _SPARE_WORK = 500_000
 _MAX_WAVES = 40
+# From this many rows per cluster, a summary saves seconds for a slightly coarser search.
+_SUMMARY_CLUSTER_SIZE = 20_000
 # The winning layout descends until a pass gains this share of the SSE, before `lloyd` takes over.
 _FINISHED = 1e-5
 
@@ -93,15 +96,20 @@ def refine(
     stopping: Stopping,
     random_state: RandomState,
     observe: Observer | None = None,
+    prepare: Prepare | None = None,
 ) -> Fit:
-    """A fit of lower inertia than this one, or else this one."""
+    """A fit of lower inertia than this one, or else this one. `prepare` allows a summary."""
     k = len(fit.centers)
     if k == 1 or not fit.inertia:
         return fit
-    moves = Moves(rows, random_state)
+    searched, hidden = rows, 0.0
+    if prepare and rows.shape[0] >= k * _SUMMARY_CLUSTER_SIZE:
+        searched, hidden = summarize(rows, k, prepare, random_state)
+    moves = Moves(searched, random_state)
     search = Search(moves, moves.settle(rows.to_host(fit.centers), k, fit.inertia))
     search.breathe(search.best[k])
-    for _ in range(spare_waves(rows, k)):
+    for _ in range(spare_waves(searched, k)):
         search.wave([k - 1, k], shaken=True)
-    refined = finish(rows, search.best[k].centers, search.best[k].sse, stopping, observe)
+    best = search.best[k]
+    refined = finish(rows, best.centers, best.sse + hidden, stopping, observe)
     return refined if refined.inertia < fit.inertia else fit

@@ -28,6 +28,22 @@ def test_refining_finds_every_cluster_of_a_grid_that_lloyd_misses(seed):
     assert refined.inertia == pytest.approx(optimum)
 
 
+def test_very_many_rows_are_refined_through_a_summary(monkeypatch):
+    monkeypatch.setattr("kmeans_accel.driver.refine._SUMMARY_CLUSTER_SIZE", 2000)
+    groups = np.array([[0.0], [50], [100]])
+    rows = NaiveRows(groups.repeat(2100, axis=0) + RandomState(0).normal(size=(6300, 1)))
+    plain = best_run(rows, [np.array([[-1.0], [1], [75]])], STOPPING)
+    summaries = []
+
+    def prepare(X, weights):
+        summaries.append(len(X))
+        return NaiveRows(X, weights)
+
+    refined = refine(rows, plain, STOPPING, RandomState(0), prepare=prepare)
+    assert refined.inertia == pytest.approx(best_run(rows, [groups], STOPPING).inertia)
+    assert 0 < sum(summaries) < 1000
+
+
 def test_small_data_reaches_the_best_known_sse():
     _, refined = plain_and_refined(NaiveRows(load_iris().data), 8, seed=0)
     assert refined.inertia == pytest.approx(29.98894, rel=1e-3)
