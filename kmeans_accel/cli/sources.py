@@ -12,6 +12,7 @@ from kmeans_accel.backends.cpu.threads import default_threads
 from kmeans_accel.cli.options import Choice, Format
 from kmeans_accel.cli.terminal import working
 from kmeans_accel.files import Features, Reading, Table, choose_features, open_table
+from kmeans_accel.files.table import folded
 
 # Past this share of the variance, the other columns hardly move a label.
 _DOMINANT_SHARE = 0.9
@@ -31,7 +32,8 @@ class Source:
         settings = asdict(self.format)
         if self.format.delimiter in ("tab", r"\t"):
             settings["delimiter"] = "\t"
-        reading = Reading(**settings, n_threads=self.threads or default_threads())
+        most = default_threads()
+        reading = Reading(**settings, n_threads=min(self.threads or most, most))
         with ExitStack() as stack:
             with working("Reading"):
                 table = stack.enter_context(open_table(self.path, reading))
@@ -40,8 +42,13 @@ class Source:
     def features(
         self, table: Table, truth: str | None = None, default: Sequence[str] | None = None
     ) -> Features:
-        """The columns that the options name, or else `default`, or else those that fit."""
-        columns = _names(self.choice.columns, table) or default
+        """The columns that the options name, or else `default`, or else those that fit.
+
+        `default` also gives the order, if the options name the same columns.
+        """
+        columns: Sequence[str] | None = _names(self.choice.columns, table)
+        if not columns or (default and {*map(folded, columns)} == {*map(folded, default)}):
+            columns = default
         exclude = _names(self.choice.exclude, table)
         with working("Reading"):
             return choose_features(table, columns, exclude, self.choice.weights, truth)

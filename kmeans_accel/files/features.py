@@ -18,8 +18,9 @@ _LEAST_COUNT = 10
 # These names mark an ID even if values repeat, and those only if they do not.
 _ID_NAME = re.compile(r"^(id|uuid) |(^| )(u?u?id|(customer|user|client|product|order|item)id)$")
 _KEY_NAME = re.compile(r"^(|index|idx|row|unnamed \d+|index level \d+)$|(^| )(no|nr|number|key)$")
-# A sum over fewer values than this may equal another row by chance.
+# A row may equal a sum by chance if that has few addends, or is not well above the largest.
 _LEAST_ADDENDS = 5
+_LEAST_GROWTH = 2
 _SUBTOTAL_CELLS = 1 << 19
 
 
@@ -264,15 +265,16 @@ def _set_totals_aside(
     Such rows are known by their values, whatever their label or its language.
     """
     head = np.nan_to_num(cells[: max(_SUBTOTAL_CELLS // cells.shape[1], 64)][:, chosen])
+    sizes = np.abs(head)
     with np.errstate(over="ignore", invalid="ignore"):
-        addends = np.count_nonzero(head, axis=0) - 1
         for row in len(used) - 1 - int(used[::-1].argmax()), int(used.argmax()):
-            values = cells[row, chosen]
-            if _is_sum(values, sums - values, addends, least_columns=1):
+            values, others = cells[row, chosen], sizes[np.arange(len(head)) != row]
+            addends = np.count_nonzero(others, axis=0), others.max(axis=0, initial=0)
+            if _telling_sums(values, sums - values, *addends) >= 1:
                 used[row] = False
                 return [f"Left out {table.place(row)}, which is the total of the other rows."]
-        above = np.cumsum(head[:-1], axis=0)
-        subtotals = _is_sum(head[1:], above, np.cumsum(head[:-1] != 0, axis=0), least_columns=2)
+        addends = np.cumsum(sizes[:-1] > 0, axis=0), np.maximum.accumulate(sizes[:-1])
+        subtotals = _telling_sums(head[1:], np.cumsum(head[:-1], axis=0), *addends) >= 2
     if subtotals.any():
         raise ValueError(
             f"{table.name}, {table.place(int(subtotals.argmax()) + 1)} is the sum of the rows "
@@ -281,13 +283,13 @@ def _set_totals_aside(
     return []
 
 
-def _is_sum(
-    values: NDArray[Any], sums: NDArray[Any], addends: NDArray[Any], least_columns: int
-) -> NDArray[np.bool_]:
-    """Whether each row equals these sums in every column, and that is no coincidence."""
-    equal = np.abs(values - sums) <= 1e-4 * np.abs(sums)
-    telling = (addends >= _LEAST_ADDENDS) & (sums != 0)
-    return np.asarray(equal.all(axis=-1) & (telling.sum(axis=-1) >= least_columns))
+def _telling_sums(
+    values: NDArray[Any], sums: NDArray[Any], n_addends: NDArray[Any], largest: NDArray[Any]
+) -> NDArray[Any]:
+    """For a row that equals these sums in every column, the columns where that is no chance."""
+    equal = (np.abs(values - sums) <= 1e-4 * np.abs(sums)).all(axis=-1)
+    telling = (n_addends >= _LEAST_ADDENDS) & (np.abs(sums) > _LEAST_GROWTH * largest)
+    return np.asarray(equal * telling.sum(axis=-1))
 
 
 def _weights(

@@ -1,6 +1,7 @@
 """Opening a table, by the ending of its name."""
 
 import codecs
+import csv
 import gzip
 import sys
 import zlib
@@ -39,7 +40,7 @@ def open_table(path: PathLike, reading: Reading | None = None) -> Iterator[Table
                 table = _open(Path(path), folder, database, reading)
                 table.path = Path(path)
                 yield table
-            except duckdb.Error as error:
+            except (duckdb.Error, csv.Error) as error:
                 raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
 
 

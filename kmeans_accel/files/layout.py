@@ -32,6 +32,16 @@ class Record(NamedTuple):
     def filled(self) -> list[str]:
         return [cell for cell in self.cells if cell.strip()]
 
+    def pick(self, positions: Iterable[int]) -> list[str]:
+        return [self.cells[position] for position in positions if position < len(self.cells)]
+
+    def kinds(self, positions: Iterable[int]) -> list[Kind]:
+        return list(map(kind_of, self.pick(positions)))
+
+    def touches(self, below: "Record") -> bool:
+        """Whether that record is on the next line."""
+        return below.line == self.line + 1 + "".join(self.cells).count("\n")
+
 
 class Layout(NamedTuple):
     delimiter: str
@@ -74,18 +84,28 @@ def find_layout(name: str, lines: Sequence[str], reading: Reading) -> Layout:
     columns = zip_longest(*(record.cells for record in body[1:] or body), fillvalue="")
     numeric = [i for i, cells in enumerate(columns) if is_mostly_numbers(cells) and i < width]
 
-    first = _first_row(rows, rows.index(body[0]), width) if reading.skip_rows is None else 0
+    given = reading.skip_rows is not None
+    first = 0 if given else _first_row(rows, rows.index(body[0]), width, numeric)
     top = rows[first]
     where = f"{name}, line {(reading.skip_rows or 0) + top.line + 1}"
-    headed = reading.header
+    headed = (
+        _is_header(top, rows[first + 1 :], numeric) if reading.header is None else reading.header
+    )
     if headed is None:
-        headed = _is_header(where, top, rows[first + 1 :], numeric)
-        _refuse_lost_header(where, rows[:first], top, headed)
+        raise ValueError(
+            f"{where} could be column names or data: {quoted(', '.join(top.cells))}. "
+            "Say which with --header or --no-header."
+        )
+    above = rows[first - 1] if first and not headed and reading.header is None else None
+    if above and above.touches(top) and not above.cells[0].startswith("#"):
+        raise ValueError(
+            f"{where} has {len(top.cells)} cells, but the line above, which may be its header, "
+            f"names {len(above.filled)}. Give the right --delimiter, or use --skip-rows."
+        )
     if not headed:
         return Layout(delimiter, [""] * width, top.line, top.line, numeric, rows[first:])
     start = next((record.line for record in everything if record.line > top.line), len(lines))
-    sample = rows[first + 1 :]
-    return Layout(delimiter, top.cells, top.line, start, numeric, sample)
+    return Layout(delimiter, top.cells, top.line, start, numeric, rows[first + 1 :])
 
 
 def _count_numbers(cells: Iterable[str]) -> int:
@@ -107,58 +127,61 @@ def _delimiter_score(lines: Sequence[str], delimiter: str) -> tuple[bool, int, i
     return width > 1, sum(len(cell) for cell in cells if kind_of(cell) is Kind.NUMBER), width
 
 
-def _first_row(rows: Sequence[Record], data: int, width: int) -> int:
-    """The header or, with none, the first row of data. `rows[data]` has numbers.
+def _first_row(rows: Sequence[Record], data: int, width: int, numeric: list[int]) -> int:
+    """The header or, with none, the first row of data. `rows[data]` is full of numbers."""
 
-    Titles and export details fill fewer cells than the header does. Of full rows that follow one
-    another the first is the header, so that no row of data is taken for a title.
-    """
-    filled = [len(record.filled) for record in rows[: data + 1]]
+    def words(record: Record) -> int:
+        return record.kinds(numeric).count(Kind.TEXT)
+
+    def is_full(record: Record) -> bool:
+        return 2 * len(record.cells) > width and 2 * len(record.filled) >= len(rows[data].filled)
+
     for last in reversed(range(data)):
-        # A blank line ends the notes above a table.
-        lines = 1 + "".join(rows[last].cells).count("\n")
-        parted = rows[last + 1].line > rows[last].line + lines
-        if parted and (last + 1 < data or 2 * filled[last] <= width):
-            filled[: last + 1] = [0] * (last + 1)
-            break
-    for index, record in enumerate(rows[:data]):
-        if 2 * len(record.cells) <= width and width > 2:
-            filled[index] = 0
-    fullest = max(filled[:data], default=0)
-    if 2 * fullest < filled[data] or not fullest:
-        return data
-    return filled.index(fullest)
+        if 2 * words(rows[last]) >= len(numeric) and is_full(rows[last]):
+            # Titles fill fewer cells than the header. Of equally full rows that follow one another
+            # the first is the header, so that no row of units or of data is taken for it.
+            first = last
+            while first and rows[first - 1].touches(rows[first]):
+                first -= 1
+            fill = [(len(record.filled), len(record.cells) == width) for record in rows[: last + 1]]
+            return max(range(first, last + 1), key=fill.__getitem__)
+    first = data
+    while first and is_full(rows[first - 1]) and not words(rows[first - 1]):
+        first -= 1
+    return first
 
 
-def _is_header(where: str, top: Record, below: Sequence[Record], numeric: list[int]) -> bool:
-    cells = [top.cells[i] for i in numeric if i < len(top.cells)]
-    kinds = Counter(map(kind_of, cells))
-    if not cells or kinds[Kind.TEXT] > kinds[Kind.NUMBER]:
+def _is_header(top: Record, below: Sequence[Record], numeric: list[int]) -> bool | None:
+    """Whether the first row names the columns, or None if it might."""
+    kinds = Counter(top.kinds(numeric))
+    if not kinds or kinds[Kind.TEXT] > kinds[Kind.NUMBER]:
         return True
-    values = _plain_numbers(cells)
-    others = [_plain_numbers(row.cells[i] for i in numeric if i < len(row.cells)) for row in below]
-    rising = _rises(values) and 4 * sum(map(_rises, others)) <= len(others)
-    even = len({after - before for before, after in pairwise(values)}) <= 1
-    years = bool(values) and all(value.is_integer() and 1800 <= value <= 2200 for value in values)
-    counting = values in ([*range(len(values))], [*range(1, len(values) + 1)]) and bool(values)
-    if years or counting:
-        # Such names are told from data by the rows below, which are of another kind.
-        seen = [value for row in others for value in row]
-        if years:
-            alike = 2 * sum(1800 <= value <= 2200 for value in seen) > len(seen)
-        else:
-            alike = all(value.is_integer() for value in seen) or "." in "".join(cells)
-        if not alike and (kinds[Kind.TEXT] or len(values) > 1 or not top.cells[0].strip()):
+    numbered = [
+        i for i, kind in zip(numeric, top.kinds(numeric), strict=False) if kind is Kind.NUMBER
+    ]
+    values = _plain_numbers(top.pick(numbered))
+    others = [_plain_numbers(row.pick(numbered)) for row in below]
+    seen = [value for row in others for value in row]
+    steps = {after - before for before, after in pairwise(values)}
+    whole = bool(values) and all(cell.strip().isdigit() for cell in top.pick(numbered))
+    # Numbers can be names, if the rows below are of another kind.
+    if whole and values[0] in (0, 1) and steps == {1}:
+        spelled_alike = any(cell.strip().isdigit() for row in below for cell in row.pick(numbered))
+        if not top.cells[0].strip() or (len(below) > 2 and not spelled_alike):
             return True
-        rising &= len(values) > 2 and "." not in "".join(cells)
-    elif len(values) < (4 if even else 8):
-        rising = False
-    if rising or kinds[Kind.TEXT]:
-        raise ValueError(
-            f"{where} could be column names or data: {quoted(', '.join(top.cells))}. "
-            "Say which with --header or --no-header."
-        )
-    return False
+        unusual = len(values) > 2
+    elif whole and all(map(_is_year, values)) and 2 * sum(map(_is_year, seen)) < len(seen):
+        if (_rises(values) or _rises(values[::-1])) and len(top.filled) > 2:
+            return True
+        return None
+    else:
+        unusual = len(values) >= (4 if len(steps) == 1 else 8)
+    stands_out = unusual and _rises(values) and 4 * sum(map(_rises, others)) <= len(others)
+    return None if stands_out or kinds[Kind.TEXT] else False
+
+
+def _is_year(value: float) -> bool:
+    return 1900 <= value <= 2100
 
 
 def _plain_numbers(cells: Iterable[str]) -> list[float]:
@@ -170,23 +193,13 @@ def _rises(values: Sequence[float]) -> bool:
     return all(before < after for before, after in pairwise(values))
 
 
-def _refuse_lost_header(where: str, above: Sequence[Record], top: Record, headed: bool) -> None:
-    """Text right above a table with no header may be a header that was split wrongly."""
-    last = above[-1] if above else None
-    if last and not headed and last.line + 1 == top.line and not last.cells[0].startswith("#"):
-        raise ValueError(
-            f"{where} has {len(top.cells)} cells, but the line above, which may be its header, "
-            f"names {len(last.filled)}. Give the right --delimiter, or use --skip-rows."
-        )
-
-
 def is_footer(record: Record, above: Sequence[Record], layout: Layout, unended: bool) -> bool:
     """Whether a last row is a total or a note. `above` has the rows before, nearest first."""
     near = above[:_FOOTER_ROWS]
     apart = any(not other.filled for other in near)
     if _is_labelled(record, _TOTAL, layout):
         return True
-    measured = [kind_of(record.cells[i]) for i in layout.numeric if i < len(record.cells)]
+    measured = record.kinds(layout.numeric)
     if _is_labelled(record, _STATISTIC, layout) and (
         apart or Kind.TEXT in measured or any(_is_labelled(other, _TOTAL, layout) for other in near)
     ):
@@ -208,7 +221,7 @@ def _is_labelled(record: Record, label: re.Pattern[str], layout: Layout) -> bool
     """Whether a cell has this label, and that is not one of its column's usual values."""
     for position, cell in enumerate(record.cells):
         if label.fullmatch(folded(cell)):
-            peers = [row.cells[position] for row in layout.sample if position < len(row.cells)]
+            peers = [peer for row in layout.sample for peer in row.pick([position])]
             if peers.count(cell) <= 1 < len(peers):
                 return True
     return False

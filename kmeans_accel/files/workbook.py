@@ -6,6 +6,7 @@ import re
 import warnings
 import zipfile
 import zlib
+from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,7 @@ from kmeans_accel.files.text import TextTable
 
 # A full sheet of 1,048,576 rows by 100 columns.
 MAX_UNPACKED_BYTES = 4 << 30
+MAX_CELLS = 120_000_000
 # Every part but the sheets is held in memory: 5 million different texts.
 MAX_HELD_BYTES = 256 << 20
 # Sheets pack 5 to 30 times.
@@ -45,7 +47,7 @@ class WorkbookTable(TextTable):
                 f"It has {', '.join(map(quoted, titles))}."
             )
         name = f"{path} (sheet {quoted(title)})" if len(titles) > 1 else str(path)
-        _pad(self._sheet_path, padded := folder / "padded.csv")
+        _pad(name, self._sheet_path, padded := folder / "padded.csv")
         with padded.open(encoding="utf-8") as text:
             super().__init__(name, text, folder, database, replace(reading, delimiter=","))
         if len(titles) > 1 and reading.sheet is None:
@@ -64,7 +66,8 @@ def _export(path: Path, text: IO[str], reading: Reading) -> tuple[list[str], str
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
-            _require_bounded(file, path.stat().st_size)
+            # One shared text, or one far cell in each row, can make a small sheet a huge table.
+            limit = room = _unpacked_limit(file, path.stat().st_size)
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             if reading.sheet is None:
@@ -73,16 +76,18 @@ def _export(path: Path, text: IO[str], reading: Reading) -> tuple[list[str], str
             elif not (sheet := sheets.get(reading.sheet)):
                 return list(sheets), None
             sheet.reset_dimensions()
-            csv.writer(text, lineterminator="\n").writerows(
-                [_as_text(cell, reading.decimal or ".") for cell in row]
-                for row in islice(sheet.iter_rows(), _MAX_ROWS)
-            )
+            writer = csv.writer(text, lineterminator="\n")
+            for row in islice(sheet.iter_rows(), _MAX_ROWS):
+                room -= writer.writerow(_as_text(cell, reading.decimal or ".") for cell in row)
+                if room < 0:
+                    raise ValueError(f"its sheet's text is past the limit of {limit:,} characters.")
         except _DAMAGE as error:
             raise ValueError(f"{path} cannot be read as an .xlsx workbook: {error}") from error
     return list(sheets), sheet.title
 
 
-def _require_bounded(file: IO[bytes], packed: int) -> None:
+def _unpacked_limit(file: IO[bytes], packed: int) -> int:
+    """The most bytes that this workbook may unpack to. Raises if its parts have more."""
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()
     unpacked = sum(part.file_size for part in parts)
@@ -95,6 +100,7 @@ def _require_bounded(file: IO[bytes], packed: int) -> None:
     for size, most in (unpacked, limit), (held, MAX_HELD_BYTES):
         if size > most:
             raise ValueError(f"it unpacks to {size:,} bytes, past the limit of {most:,}.")
+    return limit
 
 
 def _has_numbers(sheet: Any) -> bool:
@@ -119,15 +125,23 @@ def _as_text(cell: Any, decimal: str) -> str:
     return str(value)
 
 
-def _pad(ragged: Path, padded: Path) -> None:
+def _pad(name: str, ragged: Path, padded: Path) -> None:
     """A sheet's row ends at its last filled cell. Give all rows the same length."""
     with (
         ragged.open(encoding="utf-8") as lines,
         padded.open("w", encoding="utf-8", newline="") as text,
     ):
-        width = 0
-        for cells in csv.reader(lines):
-            width = max(width, *(i + 1 for i, cell in enumerate(cells) if cell), 0)
+        ends = (
+            max((i + 1 for i, cell in enumerate(cells) if cell), default=0)
+            for cells in csv.reader(lines)
+        )
+        counts = Counter(filter(None, ends))
+        width = max(counts, default=0)
+        if width * counts.total() > MAX_CELLS:
+            raise ValueError(
+                f"{name} has cells out to column {width:,} and so more than the limit of "
+                f"{MAX_CELLS:,} cells. Delete any stray cell far to the right."
+            )
         lines.seek(0)
         csv.writer(text, lineterminator="\n").writerows(
             cells[:width] + [""] * (width - len(cells)) if any(cells) else []

@@ -93,6 +93,8 @@ def test_predict_matches_columns_by_name(run, scale):
     frame.to_csv("new.tsv", sep="\t")
     assert run("predict model.npz new.tsv -o out.csv --json").json()["n_rows"] == 150
     np.testing.assert_array_equal(pd.read_csv("out.csv")["cluster"], np.load("fitted.npy"))
+    run("predict model.npz new.tsv --columns pw,pl,sw,sl -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), np.load("fitted.npy"))
     frame.drop(columns="pw").to_csv("fewer.csv")
     assert "no column 'pw'" in run("predict model.npz fewer.csv").err
 

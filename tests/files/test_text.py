@@ -115,7 +115,7 @@ def test_counting_numbers_and_years_can_be_column_names(read, values, header):
     np.testing.assert_array_equal(features.X, values / 10)
 
 
-@pytest.mark.parametrize("first", ["400,410,420,430", "5.1,oops,1.4,0.2"])
+@pytest.mark.parametrize("first", ["400,410,420,430", "2020,1990,2001,1950", "5.1,oops,1.4,0.2"])
 def test_a_first_row_that_could_be_names_or_data_needs_an_option(read, first):
     content = first + "\n" + "3.5,1.5,2.5,0.5\n7.5,2.5,4.5,1.5\n" * 3
     with pytest.raises(ValueError, match=r"line 1 .*--header or --no-header"):
@@ -131,6 +131,8 @@ def test_a_first_row_that_could_be_names_or_data_needs_an_option(read, first):
         ("0,1\n5,5\n9,2\n", [[0, 1], [5, 5], [9, 2]]),
         ("x\n1\n\n5\n", [[1], [5]]),
         ("7\n", [[7]]),
+        ("1,2\n1.5,1.8\n5,8\n1,0.6\n", [[1, 2], [1.5, 1.8], [5, 8], [1, 0.6]]),
+        ("1950,2000\n1960,1990\n", [[1950, 2000], [1960, 1990]]),
         ("x,y\n1,2", [[1, 2]]),
         ("5,1;3,5\n4,9;3\n", [[5.1, 3.5], [4.9, 3]]),
         ("x,y\nNA,NA\n1,2\n", [[1, 2]]),
@@ -291,3 +293,21 @@ def test_dressed_numbers_are_read_far_down_and_in_many_columns(read):
 def test_a_text_files_name_is_no_pattern(read, put):
     put("x\n9\n", "it's aXY.csv")
     assert read(put("\ufeff1.5\n2.5\n", "it's [a]*?.csv")).X.tolist() == [[1.5], [2.5]]
+
+
+def test_sparse_and_empty_first_rows_do_not_hide_the_header(read):
+    features = read("x,y,z\n,,1\n,,\n1,2,4\n7,5,6\n")
+    assert (features.columns, features.n_missing, features.notes) == (["x", "y", "z"], 2, [])
+
+
+def test_one_year_over_a_column_could_be_its_name(read):
+    with pytest.raises(ValueError, match="--header"):
+        read("place,2019\na,5.5\nb,7.5\n")
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_small_signed_numbers_are_not_taken_for_totals(read, d):
+    for seed in range(10):
+        X = np.random.default_rng(seed).integers(-2, 3, (300, d))
+        X[-1] = X[:-1].sum(axis=0).clip(-4, 4)
+        np.testing.assert_array_equal(read(saved(X.tolist()), header=False).X, X)

@@ -76,3 +76,8 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(read, workbook, cells
         archive.writestr("xl/worksheets/sheet9.xml", b" " * (20 << 20))
     with pytest.raises(ValueError, match="past the limit"):
         read(path)
+
+
+def test_a_small_workbook_that_spans_a_huge_table_is_refused(read, workbook):
+    with pytest.raises(ValueError, match="stray cell"):
+        read(workbook(data=[{"XFD": 1}, *[[1.5]] * 8000]))
