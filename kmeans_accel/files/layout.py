@@ -79,7 +79,9 @@ def find_layout(name: str, lines: Sequence[str], reading: Reading) -> Layout:
     counts = [_count_numbers(record.cells) for record in rows]
     usual = median_high([count for count in counts if count] or [0])
     body = [record for record, count in zip(rows, counts, strict=True) if 2 * count > usual]
-    body = body or rows[-1:]
+    # Export details, such as "Rows, 150", can have as many numbers as the table's rows.
+    fuller = [record for record in body if len(record.filled) > 2]
+    body = fuller if 2 * len(fuller) > len(body) else body or rows[-1:]
     width = _usual_width(body)
     columns = zip_longest(*(record.cells for record in body[1:] or body), fillvalue="")
     numeric = [i for i, cells in enumerate(columns) if is_mostly_numbers(cells) and i < width]
