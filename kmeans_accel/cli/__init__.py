@@ -89,7 +89,7 @@ def predict(
     reading: o.Format,
     json: o.Json = False,
 ) -> None:
-    """Label the rows of a table with a saved model, matching columns by name."""
+    """Label the rows of a table with a saved model."""
     from kmeans_accel.cli import clustering, sources
 
     choice = o.Choice(columns.columns, columns.exclude)
@@ -112,7 +112,7 @@ def bench(
     reading: o.Format,
     json: o.Json = False,
 ) -> None:
-    """Time backends, thread counts and scikit-learn on a table, from one start."""
+    """Time backends, thread counts and scikit-learn on a table."""
     from kmeans_accel.cli import sources, timings
 
     counts = o.parse_counts("--threads", threads) if threads else []

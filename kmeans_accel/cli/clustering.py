@@ -77,6 +77,8 @@ def fit(
         say(curve.reason, "")
     reports.say_clusters(facts["sizes"], facts["centers"], features.columns)
     iterations = counted(model.n_iter_, "iteration")
+    if model.refine:
+        iterations = f"refined, then {iterations} to settle"
     say(f"SSE {number(model.inertia_)}, {iterations}, {model.backend_}, {duration(seconds)}")
     if features.truth:
         say("")
