@@ -57,7 +57,9 @@ def lloyd(
         started = perf_counter()
         totals = partition.assign(centers)
         previous, centers = centers, totals.means.astype(rows.dtype)
-        refilled = not totals.sizes.all() and _refill(rows, partition, totals, centers)
+        refilled = np.count_nonzero(totals.sizes) < len(centers) and _refill(
+            rows, partition, totals, centers
+        )
         shift = _squared_shift(previous, centers)
         history.append(Iteration(totals.moved, shift, perf_counter() - started))
         if observe:
@@ -82,10 +84,9 @@ def best_run(
 
 
 def _squared_shift(previous: Array, centers: Array) -> float:
-    # An infinite shift is as good as any other that is too large.
-    with np.errstate(over="ignore"):
-        step = centers - np.asarray(previous, like=centers)
-    return float(np.einsum("ij,ij->i", step, step, dtype=np.float64).sum())
+    step = centers.astype(np.float64)
+    step -= np.asarray(previous, like=step)
+    return float(np.einsum("ij,ij->", step, step))
 
 
 def _refill(rows: Rows, partition: Partition, totals: Totals, centers: Array) -> bool:

@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeAlias, get_type_hints
 
@@ -64,20 +65,21 @@ class Kernel:
     def __init__(self, function: Callable[..., None], variant: str = "") -> None:
         self._function, self._variant = function, variant
         self._compiled: Any = None
+        self._address = 0
 
     @property
     def address(self) -> int:
-        if self._compiled is None:
-            self._compile()
-        return int(self._compiled.address)
+        return self._address or self._compile()
 
-    def _compile(self) -> None:
+    def _compile(self) -> int:
         hints = get_type_hints(self._function, include_extras=True)
         signature = types.void(*(_numba_type(hints[name]) for name in hints if name != "return"))
         with compiling:
             self._compiled = self._compiled or compile_cached(
                 numba.cfunc, self._function, self._variant, signature, **_OPTIONS
             )
+            self._address = self._compiled.address
+        return self._address
 
 
 def compile_cached(
@@ -123,7 +125,7 @@ class Bundle:
     """
 
     _hints: ClassVar[dict[str, Any]]
-    _encoders: ClassVar[dict[str, Callable[[Any], Any]]]
+    _encoders: ClassVar[dict[str, Callable[[Any], int] | None]]
     _layout: ClassVar[type[ctypes.Structure]]
 
     def __init_subclass__(cls) -> None:
@@ -137,14 +139,17 @@ class Bundle:
         cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": fields})
 
     def __init__(self, **fields: Any) -> None:
-        struct = self._layout()
-        vars(self).update(_struct=struct, address=ctypes.addressof(struct))
+        struct, encoders = self._layout(), self._encoders
         for name, value in fields.items():
-            self.__setattr__(name, value)
+            if value is not None:
+                encode = encoders[name]
+                setattr(struct, name, encode(value) if encode else value)
+        self.__dict__.update(fields, _struct=struct, address=ctypes.addressof(struct))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._struct, name, 0 if value is None else self._encoders[name](value))
-        vars(self)[name] = value
+        encode = self._encoders[name]
+        setattr(self._struct, name, 0 if value is None else encode(value) if encode else value)
+        self.__dict__[name] = value
 
     def __getattr__(self, name: str) -> Any:
         if name not in self._hints:
@@ -152,18 +157,25 @@ class Bundle:
         return None
 
 
-def _encoder(hint: Any) -> Callable[[Any], Any]:
+def address_of(array: NDArray[Any]) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # It is read-only, strided or empty. This way is slower.
+        return array.ctypes.data
+
+
+def _encoder(hint: Any) -> Callable[[Any], int] | None:
     """The function that turns a field's value into the number that a kernel reads."""
     if hint in (int, float):
-        return hint
+        return None
     if not hasattr(hint, "__metadata__"):
-        return lambda value: value.address
+        return attrgetter("address")
     dtype = np.dtype(hint.__metadata__[0])
 
     def address(array: NDArray[Any]) -> int:
         if array.dtype != dtype or not array.flags.c_contiguous:
             raise TypeError(f"A kernel needs a contiguous {dtype} array, not {array.dtype}.")
-        return array.ctypes.data
+        return address_of(array)
 
     return address
 
@@ -172,7 +184,7 @@ def aligned(count: int, dtype: DTypeLike, fill: float | None = None) -> NDArray[
     """A new 1-D array that starts on a cache line."""
     size = count * np.dtype(dtype).itemsize
     raw = (np.zeros if fill == 0 else np.empty)(size + LINE, np.uint8)
-    array = np.ndarray(count, dtype, raw, -raw.ctypes.data % LINE)
+    array = np.ndarray(count, dtype, raw, -address_of(raw) % LINE)
     if fill:
         array.fill(fill)
     return array

@@ -1,5 +1,7 @@
 """The CPU's `Partition`: a path's labels, and the sums that follow them."""
 
+from typing import Any
+
 import numpy as np
 
 from kmeans_accel.backends.cpu.measures import defined_distances, inertia
@@ -33,13 +35,20 @@ class CpuPartition:
     ) -> None:
         self._team, self._source, self._weights, self._k = team, source, weights, k
         self._labels = new_labels(source.n)
+        self._centers: Any = None
+        self._previous: Source | None = None
         self._assigner = path.assigner(self._labels, k)
         self._sums = ClusterSums(team, source, weights, self._weights_are_counts, self._labels, k)
 
     def assign(self, centers: Array) -> Totals:
         if centers.shape != (self._k, self._source.d):
             raise ValueError(f"Expected {self._k} × {self._source.d} centres, not {centers.shape}.")
-        self._centers = Source(np.array(centers, order="C"))
+        # Paths compare these centres with the last ones, so two copies take turns.
+        spare, self._previous = self._previous, self._centers
+        if spare is None or spare.array.dtype != centers.dtype:
+            spare = Source(np.empty(centers.shape, centers.dtype))
+        spare.array[:] = centers
+        self._centers = spare
         self._assigner.assign(self._centers)
         return self._sums.update()
 

@@ -34,7 +34,7 @@ class Nearness(Bundle):
 
 class Assigner(Protocol):
     def assign(self, centers: Source) -> None:
-        """Bring the labels that this was made for up to date. The centres must not change after."""
+        """Bring the labels that this was made for up to date. The last centres must be intact."""
 
 
 class Path(Protocol):

@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.cpu.chip import LANES
-from kmeans_accel.backends.cpu.native import F64, LINE, U8, Bundle, Kernel, helper, padded
+from kmeans_accel.backends.cpu.native import (
+    F64,
+    LINE,
+    U8,
+    Bundle,
+    Kernel,
+    address_of,
+    helper,
+    padded,
+)
 from kmeans_accel.backends.cpu.operations import at, call, prefetch, view
 from kmeans_accel.backends.cpu.simd import HALF, convert, load
 
@@ -37,12 +46,12 @@ class Source(Bundle):
         super().__init__(
             n=n,
             d=d,
-            start=array.ctypes.data,
+            start=address_of(array),
             stride=array.strides[0],
             cell_bytes=array.itemsize,
             row_bytes=d * array.itemsize,
             lookahead=1 + _PREFETCH_BYTES // max(d * array.itemsize, LINE),
-            single=array.dtype == np.float32,
+            single=array.dtype.char == "f",
             widen=None if array.dtype.char in "fd" else _widener(array.dtype),
             buffer_size=padded(8 * d, LINE),
         )

@@ -65,6 +65,7 @@ _WINDOW = 4096
 # A cluster is summed afresh when its sums or weight have shrunk this far below their peak.
 _SHRUNK = 2.0**-20
 _CLUSTERS_PER_BLOCK = 8
+_MOVED_ROWS, _SHRUNK_CLUSTERS = range(2)
 
 
 class _Ledger(Bundle):
@@ -84,7 +85,7 @@ class _Ledger(Bundle):
     """By slab and cluster: `width` sums, and then their errors."""
     tallies: I64
     """For each slab and cluster: its size, and whether it changed since the last means."""
-    moved: I64
+    counters: I64
     shrunk: U8
     peaks: F64
     """For each cluster, the largest sum and the largest weight since it was summed afresh."""
@@ -160,7 +161,7 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
                         job.tallies[2 * place + 1] = 1
             if job.parts == 1:
                 job.counted[i] = job.labels[i]
-    fetch_add(job.moved, moved)
+    fetch_add(at(job.counters, _MOVED_ROWS), moved)
 
 
 @Kernel
@@ -198,6 +199,8 @@ def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
         peaks, extent = at(job.peaks, 2 * j), greatest(largest)
         peaks[0], peaks[1] = maximum(peaks[0], extent), maximum(peaks[1], weight)
         job.shrunk[j] = (extent < _SHRUNK * peaks[0]) | (weight < _SHRUNK * peaks[1])
+        if job.shrunk[j]:
+            fetch_add(at(job.counters, _SHRUNK_CLUSTERS), 1)
 
 
 def new_labels(n: int) -> I32:
@@ -225,7 +228,7 @@ class ClusterSums:
         # A power of two shares out evenly among the usual numbers of threads.
         slab_rows = padded(pieces(n, 1 << (most.bit_length() - 1)), 64)
         slabs = pieces(n, slab_rows)
-        for_threads = 1 if team.size == 1 or n < _SLAB_ROWS else pieces(team.size, slabs)
+        for_threads = 1 if n < _SLAB_ROWS else pieces(team.size, slabs)
         # Every part scans the slab's labels, which must stay cheap beside adding the rows.
         for_cache = min(pieces(slab_bytes // (2 if source.single else 1), _TASK_BYTES), 1 + d // 16)
         self._team = team
@@ -242,7 +245,7 @@ class ClusterSums:
             width=width,
             sums=aligned(2 * slabs * k * width, np.float64, 0),
             tallies=np.zeros((slabs, k, 2), np.int64),
-            moved=np.zeros(1, np.int64),
+            counters=np.zeros(2, np.int64),
             shrunk=np.zeros(k, np.uint8),
             peaks=np.zeros((k, 2)),
             means=np.zeros((k, d)),
@@ -254,7 +257,7 @@ class ClusterSums:
         """Catch up with the labels."""
         ledger = self._ledger
         moved = self._catch_up()
-        if np.count_nonzero(ledger.shrunk):
+        if ledger.counters[_SHRUNK_CLUSTERS]:
             shrunk = ledger.shrunk.astype(bool)
             ledger.sums.reshape(ledger.slabs, ledger.k, -1)[:, shrunk] = 0
             ledger.tallies[:, shrunk] = 0, 1
@@ -266,7 +269,7 @@ class ClusterSums:
 
     def _catch_up(self) -> int:
         ledger, source = self._ledger, self._ledger.source
-        ledger.moved[0] = 0
+        ledger.counters.fill(0)
         cost = ledger.slab_rows * (2 + source.d // 4) / ledger.parts
         self._team.run(_apply_moves, ledger, ledger.slabs * ledger.parts, cost, source.buffer_size)
         if ledger.parts > 1:
@@ -274,4 +277,4 @@ class ClusterSums:
         cost = _CLUSTERS_PER_BLOCK * (50 + (2 + ledger.slabs) * ledger.width)
         blocks = pieces(ledger.k, _CLUSTERS_PER_BLOCK)
         self._team.run(_find_means, ledger, blocks, cost, 16 * ledger.width)
-        return int(ledger.moved[0])
+        return ledger.counters.item(_MOVED_ROWS)

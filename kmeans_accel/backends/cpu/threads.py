@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import joblib
@@ -25,6 +25,7 @@ from kmeans_accel.backends.cpu.native import (
     U8,
     Bundle,
     Kernel,
+    address_of,
     aligned,
     compile_cached,
     compiling,
@@ -39,6 +40,8 @@ _WORK_PER_THREAD = 100_000
 _WORK_PER_LAUNCH = 200_000_000
 # Claims per thread and launch: enough to even out the load, too few to contend for the counter.
 _CLAIMS = 32
+# Enough for a small job never to ask twice.
+_LEAST_SCRATCH = 64 << 10
 
 # Numba's workqueue layer aborts if two threads enter it, and GNU OpenMP kills a forked child that
 # does. Whoever cannot take this lock runs the same kernels on Python's threads.
@@ -121,9 +124,14 @@ class Team:
     """The threads of one fit or prediction, and their scratch memory."""
 
     def __init__(self, n_threads: int | None) -> None:
-        self.size = default_threads() if n_threads is None else int(n_threads)
+        self._requested = n_threads
         self._counter = ctypes.c_int64()
-        self._scratch, self._scratch_address = np.empty(0, np.uint8), 0
+        self._counter_address = ctypes.addressof(self._counter)
+        self._scratch_size = self._scratch_address = 0
+
+    @cached_property
+    def size(self) -> int:
+        return default_threads() if self._requested is None else int(self._requested)
 
     def run(
         self,
@@ -138,19 +146,20 @@ class Team:
 
         `cost` is a rough count of cycles per block. Each thread has `scratch_size` bytes to itself.
         """
-        threads = max(
-            1, min(self.size, blocks - first, int((blocks - first) * cost) // _WORK_PER_THREAD)
-        )
+        work, threads = (blocks - first) * cost, 1
+        if work >= 2 * _WORK_PER_THREAD:
+            threads = min(self.size, blocks - first, int(work) // _WORK_PER_THREAD)
         scratch_size = padded(scratch_size, LINE)
-        if len(self._scratch) < threads * scratch_size:
-            self._scratch = aligned(threads * scratch_size, np.uint8)
-            self._scratch_address = self._scratch.ctypes.data
-        batch = threads * max(1, int(_WORK_PER_LAUNCH / cost))
-        for start in range(first, blocks, batch):
-            stop = min(start + batch, blocks)
-            self._counter.value = start
-            claim = 1 + (stop - start) // (threads * _CLAIMS)
-            task = kernel.address, job.address, ctypes.addressof(self._counter), stop, claim
+        if self._scratch_size < threads * scratch_size:
+            self._scratch_size = max(threads * scratch_size, _LEAST_SCRATCH)
+            self._scratch = aligned(self._scratch_size, np.uint8)
+            self._scratch_address = address_of(self._scratch)
+        batch = threads * (1 + int(_WORK_PER_LAUNCH / cost))
+        while first < blocks:
+            stop = first + batch if first + batch < blocks else blocks
+            claim = 1 + (stop - first) // (threads * _CLAIMS)
+            self._counter.value, first = first, stop
+            task = kernel.address, job.address, self._counter_address, stop, claim
             if threads == 1:
                 _drain_here()(*task, self._scratch_address)
             else:

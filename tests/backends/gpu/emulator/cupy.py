@@ -163,8 +163,8 @@ def sort(array, axis=-1):
     return ndarray(np.sort(_device_cells(array), axis))
 
 
-def einsum(subscripts, *operands, dtype=None):
-    return ndarray(np.einsum(subscripts, *map(_device_cells, operands), dtype=dtype))
+def einsum(subscripts, *operands):
+    return ndarray(np.einsum(subscripts, *map(_device_cells, operands)))
 
 
 def allclose(one, other, rtol=1e-5, atol=1e-8):
