@@ -65,6 +65,36 @@ def fit_and_then_fit_in_a_fork():
     assert outcome() == expected
 
 
+def fork_while_another_thread_loads_kernels():
+    first_fit = threading.Thread(target=outcome)
+    first_fit.start()
+    time.sleep(0.1)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(outcome).get(timeout=600) == outcome()
+    first_fit.join()
+
+
+@on_linux
+def test_a_fork_during_another_threads_first_fit_can_fit():
+    in_new_process(fork_while_another_thread_loads_kernels)
+
+
+FIRST_IMPORT_IN_A_FORK = """
+import os, numba, numpy as np
+numba.njit(parallel=True)(lambda x: x.sum())(np.ones(9))
+if not os.fork():
+    from tests.estimators.test_process import outcome
+    outcome()
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+
+
+@on_linux
+def test_a_fork_of_a_program_that_uses_numba_can_be_the_first_to_fit():
+    subprocess.run([sys.executable, "-c", FIRST_IMPORT_IN_A_FORK], cwd=ROOT, check=True)
+
+
 def fit_in_threads_and_forks():
     fit_from_eight_threads()
     fit_and_then_fit_in_a_fork()

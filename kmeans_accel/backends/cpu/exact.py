@@ -40,13 +40,6 @@ def defined_distance(source: Source, row: U8, centers: Source, j: int) -> Any:
 
 
 @helper
-def is_nearer_by_definition(source: Source, row: U8, centers: Source, j: int, best: int) -> Any:
-    to_j = defined_distance(source, row, centers, j)
-    to_best = defined_distance(source, row, centers, best)
-    return (to_j < to_best) | ((to_j == to_best) & (j < best))
-
-
-@helper
 def is_nearer(
     source: Source, row: U8, centers: Source, j: int, to_j: float, best: int, to_best: float
 ) -> Any:
@@ -57,7 +50,9 @@ def is_nearer(
     """
     if absolute(to_j - to_best) > to_j * (source.d + 2) * 2.0**-50 + 2.0**-1000:
         return to_j < to_best
-    return is_nearer_by_definition(source, row, centers, j, best)
+    to_j = defined_distance(source, row, centers, j)
+    to_best = defined_distance(source, row, centers, best)
+    return (to_j < to_best) | ((to_j == to_best) & (j < best))
 
 
 def distance_cost(d: int) -> int:

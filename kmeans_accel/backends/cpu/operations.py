@@ -116,16 +116,16 @@ def fetch_add(site: Site, counter: Any, amount: Any) -> Any:
     return site.builder.atomic_rmw("add", counter, site.integer(1, amount), "monotonic")
 
 
-def emit_prefetch(site: Site, pointer: Any) -> None:
+def emit_prefetch(site: Site, pointer: Any, level: int) -> None:
     address = site.builder.bitcast(pointer, ir.IntType(8).as_pointer())
-    read, keep, data = INT32(0), INT32(3), INT32(1)
+    read, keep, data = INT32(0), INT32(4 - level), INT32(1)
     site.call("llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
 
 @operation(no_result)
 def prefetch(site: Site, pointer: Any) -> None:
     """Start to load this line. Any address is safe."""
-    emit_prefetch(site, pointer)
+    emit_prefetch(site, pointer, 1)
 
 
 @operation(integer_result)

@@ -35,7 +35,7 @@ from kmeans_accel.backends.cpu.simd import (
     total,
     where,
 )
-from kmeans_accel.backends.cpu.source import Source, cells, row_at
+from kmeans_accel.backends.cpu.source import Source, cells, row_address, row_at
 from kmeans_accel.backends.cpu.threads import Team
 
 _BLOCK = 6 * ROWS
@@ -79,9 +79,19 @@ def _measure_block(job: _PairwiseJob, block: int, scratch: U8) -> None:
         store(rivals, r * LANES, full(np.inf, np.float64, LANES))
         if not squares[r] < job.safe_square:
             job.suspect[0] = 1
+    upcoming = row_address(source, first + _BLOCK)
     for j in range(0, k, LANES):
         for start in range(0, n, ROWS):
-            multiply_tile(rows, at(members, start), d, at(job.panels, j * d), products, 2, False)
+            multiply_tile(
+                rows,
+                at(members, start),
+                d,
+                at(job.panels, j * d),
+                products,
+                2,
+                upcoming,
+                source.stride if j == 0 else 0,
+            )
             for r in range(start, minimum(start + ROWS, n)):
                 terms, place = (
                     load(job.squares, j, LANES) + squares[r],

@@ -63,33 +63,41 @@ def _plain_loop(builder: Any, start: Any, stop: Any) -> Iterator[Any]:
 
 @operation(no_result)
 def multiply_tile(
-    site: Site, rows: Any, members: Any, depth: Any, panel: Any, out: Any, registers: Any, cold: Any
+    site: Site,
+    rows: Any,
+    members: Any,
+    depth: Any,
+    panel: Any,
+    out: Any,
+    registers: Any,
+    upcoming: Any,
+    stride: Any,
 ) -> None:
     """Write the products of rows `members[:ROWS]` with a panel to `out`, row by row.
 
     A row is `depth` words, and a panel is `depth` lines of two registers. If the constant
-    `registers` is 1, only the first is multiplied and the other gives zeros. If the rows are
-    `cold`, the next ROWS members are prefetched meanwhile.
+    `registers` is 1, only the first is multiplied and the other gives zeros. Meanwhile, unless the
+    stride is 0, `depth` words at `upcoming + member * stride` are prefetched for the next members.
     """
     builder = site.builder
     lanes = 32 * LANES // site.signature.args[0].dtype.bitwidth
     vector_type = ir.VectorType(rows.type.pointee, lanes)
     used = range(site.signature.args[5].literal_value)
 
-    def row_address(member: Any) -> Any:
-        row = builder.sext(builder.load(builder.gep(members, [member])), INT64)
-        return builder.gep(rows, [builder.mul(row, depth)])
+    def member(r: int) -> Any:
+        return builder.sext(builder.load(builder.gep(members, [INT64(r)])), INT64)
 
-    starts = [row_address(INT64(r)) for r in range(ROWS)]
+    starts = [builder.gep(rows, [builder.mul(member(r), depth)]) for r in range(ROWS)]
     # Python's loops unroll the tile, and LLVM then keeps every total in a register.
     totals = [
         [cgutils.alloca_once_value(builder, vector_type(None)) for _ in range(2)] for _ in starts
     ]
     line_words = INT64(LINE * 8 // site.signature.args[0].dtype.bitwidth)
     with cgutils.for_range_slice(builder, INT64(0), depth, line_words) as (first_word, _):
-        with builder.if_then(cold):
-            for r in range(ROWS):
-                emit_prefetch(site, builder.gep(row_address(INT64(ROWS + r)), [first_word]))
+        with builder.if_then(builder.icmp_signed("!=", stride, INT64(0))):
+            for r in range(ROWS, 2 * ROWS):
+                row = builder.gep(upcoming, [builder.mul(member(r), stride)])
+                emit_prefetch(site, builder.gep(builder.bitcast(row, rows.type), [first_word]), 2)
         stop = builder.add(first_word, line_words)
         stop = builder.select(builder.icmp_signed("<", stop, depth), stop, depth)
         with _plain_loop(builder, first_word, stop) as word:

@@ -25,20 +25,22 @@ from kmeans_accel.backends.cpu.wide.path import WidePath
 from kmeans_accel.backends.protocol import Array, Floats, Indices, Job, Moments, center_dtype
 
 # Cycles of plain float64 work below which a screen's set-up is not repaid: in a fit, in one pass.
-_DIRECT_FIT, _DIRECT_PASS = 100_000, 400_000
+_DIRECT_FIT, _DIRECT_PASS = 40_000, 200_000
+# The wide path takes this many times as long to set up as the narrow one.
+_WIDE_SET_UP = 4
 # So few rows are measured sooner than the centres are packed.
 _DIRECT_ROWS = 4
 
 
 def choose_path(team: Team, source: Source, job: Job) -> Path:
     n, d, k = source.n, source.d, job.n_clusters
-    if n <= _DIRECT_ROWS or n * k * distance_cost(d) < (
-        _DIRECT_FIT if job.fitting else _DIRECT_PASS
-    ):
+    narrow = d <= 16 or (d < 64 and d * k <= 4096)
+    direct_limit = (_DIRECT_FIT if job.fitting else _DIRECT_PASS) * (1 if narrow else _WIDE_SET_UP)
+    if n <= _DIRECT_ROWS or n * k * distance_cost(d) < direct_limit:
         return DirectPath(team, source)
-    if d <= 16 or (d < 64 and d * k <= 4096):
-        return NarrowPath(team, source, frame_of(source.array), job)
-    return WidePath(team, source, frame_of(source.array), job)
+    return (NarrowPath if narrow else WidePath)(
+        team, source, frame_of(team, source, job.fitting), job
+    )
 
 
 class CpuRows:

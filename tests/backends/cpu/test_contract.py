@@ -12,7 +12,9 @@ from tests.backends.contract import Contract
 
 
 def forced(path_class):
-    return lambda team, source, job: path_class(team, source, frame_of(source.array), job)
+    return lambda team, source, job: path_class(
+        team, source, frame_of(team, source, job.fitting), job
+    )
 
 
 NARROW, WIDE = (

@@ -21,7 +21,7 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     transpose,
 )
-from kmeans_accel.backends.cpu.source import Source, row_at
+from kmeans_accel.backends.cpu.source import Source, prefetch_cells, row_address, row_at
 
 BLOCK_TILES = 16
 BLOCK = BLOCK_TILES * TILE
@@ -65,10 +65,10 @@ def pack_block(tiles: Tiles, block: int, cells: F32, scratch: U8) -> None:
         as_run = tile < tiles.run_count
         source, frame = (tiles.runs, tiles.run_frame) if as_run else (tiles.source, tiles.frame)
         for r in range(1 if as_run else TILE):
-            row = row_at(
-                source, tile if as_run else minimum(tile * TILE + r, source.n - 1), scratch
-            )
+            i = tile if as_run else minimum(tile * TILE + r, source.n - 1)
+            row = row_at(source, i, scratch)
             for column in range(0, source.d, LANES):
+                prefetch_cells(source, row_address(source, i + source.lookahead), column)
                 store(framed, r * d + column, framed_cells(frame, source, row, column))
         target = at(cells, (tile - block * BLOCK_TILES) * TILE * d)
         for r in range(0, TILE, LANES):

@@ -78,7 +78,8 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         facts: F32,
         members: I32,
         count: int,
-        cold: int,
+        upcoming: U8,
+        stride: int,
         scores: F32,
         least_scores: F32,
     ) -> None:
@@ -92,9 +93,13 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         tile_scores = view(products, np.float32)
         for first in range(0, count, ROWS):
             if job.packing.source.n - panel * PANEL <= LANES:
-                multiply_tile(rows, at(members, first), depth, centers, products, 1, cold != 0)
+                multiply_tile(
+                    rows, at(members, first), depth, centers, products, 1, upcoming, stride
+                )
             else:
-                multiply_tile(rows, at(members, first), depth, centers, products, 2, cold != 0)
+                multiply_tile(
+                    rows, at(members, first), depth, centers, products, 2, upcoming, stride
+                )
             for r in range(ROWS):
                 product, score = load(products, r * PANEL, PANEL), load(terms, _BASE, PANEL)
                 member = members[first + r]

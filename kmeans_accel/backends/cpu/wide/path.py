@@ -10,13 +10,10 @@ from kmeans_accel.backends.cpu.path import Nearness, gain_bounds, memory_allowan
 from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.source import Source
 from kmeans_accel.backends.cpu.threads import Team
-from kmeans_accel.backends.cpu.wide.assign import (
-    NOTE,
-    WideJob,
-    assign_block,
-    decide_block,
-)
+from kmeans_accel.backends.cpu.wide.assign import assign_block
+from kmeans_accel.backends.cpu.wide.decide import decide_block
 from kmeans_accel.backends.cpu.wide.grouping import neighbourly_order
+from kmeans_accel.backends.cpu.wide.job import NOTE, WideJob
 from kmeans_accel.backends.cpu.wide.propose import ProposalJob, propose_block
 from kmeans_accel.backends.cpu.wide.screen import (
     LIST,

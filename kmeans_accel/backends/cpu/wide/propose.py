@@ -17,7 +17,13 @@ from kmeans_accel.backends.cpu.path import Nearness
 from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.simd import TILE, bits, full, load, maximum, minimum, store
 from kmeans_accel.backends.cpu.wide.panels import Panels, upper_scores
-from kmeans_accel.backends.cpu.wide.screen import LIST, Screen, block_storage, own_terms
+from kmeans_accel.backends.cpu.wide.screen import (
+    LIST,
+    Screen,
+    block_storage,
+    own_terms,
+    rows_to_prefetch,
+)
 from kmeans_accel.backends.cpu.wide.words import FACTS
 
 
@@ -54,6 +60,7 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
     scores, least_scores = view(at(scratch, screen.block_size), np.float32), local(np.float32, LIST)
     lower, upper = local(np.float32, PANEL), local(np.float32, PANEL)
     for panel in range(panels.count):
+        upcoming, stride = rows_to_prefetch(screen, block, panel == 0, panel)
         call(
             panels.screen,
             panels,
@@ -62,7 +69,8 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
             facts,
             members,
             n,
-            np.int64(panel == 0),
+            upcoming,
+            stride,
             scores,
             least_scores,
         )

@@ -21,7 +21,7 @@ from kmeans_accel.backends.cpu.native import (
 from kmeans_accel.backends.cpu.operations import at, call, present, view
 from kmeans_accel.backends.cpu.products import PANEL, ROW_LEVELS
 from kmeans_accel.backends.cpu.simd import minimum
-from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.source import Source, row_address
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.cpu.wide.panels import (
     TERMS,
@@ -92,6 +92,20 @@ def block_storage(screen: Screen, block: int, scratch: U8) -> Any:
         return at(screen.words, first * screen.packing.depth), at(screen.facts, first * FACTS)
     facts = view(at(scratch, screen.buffer_size), np.float32)
     return view(at(facts, screen.block_rows * FACTS), np.int32), facts
+
+
+@helper
+def rows_to_prefetch(screen: Screen, block: int, cold: bool, turn: int) -> Any:
+    """The address and stride of what a block's turn-th screen should prefetch, row for row.
+
+    Kept words are fetched just ahead of their first use. Otherwise the next block is fetched from
+    X, a part at each turn, so that packing it need not wait for memory.
+    """
+    source, size = screen.packing.source, 4 * screen.packing.depth
+    if present(screen.words):
+        return at(view(screen.words, np.uint8), block * screen.block_rows * size), size * cold
+    upcoming = at(row_address(source, (block + 1) * screen.block_rows), turn * size)
+    return upcoming, source.stride * (turn * size < source.row_bytes)
 
 
 @helper

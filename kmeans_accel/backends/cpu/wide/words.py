@@ -5,8 +5,9 @@ x·c - x̂·ĉ = (x - x̂)·ĉ + x·(c - ĉ), Cauchy-Schwarz bounds the estimate
 
     2 |x - x̂| |ĉ| + 2 |x| |c - ĉ| + rounding(d) (|x|² + |c|²) + TINY.
 
-The third term covers all float32 rounding, of the cells too: each of the three parts is a sum of d
-terms, within (d + 8) ROUNDOFF of its terms' magnitudes, and 2 |x| |c| ≤ |x|² + |c|².
+The third term covers all float32 rounding, in units of ROUNDOFF (|x|² + |c|²), which is at least
+2 ROUNDOFF |x| |c|: d for the product, d / LANES for each of three sums of squares, and 32 for the
+cells and the single steps.
 """
 
 from typing import Any
@@ -54,7 +55,7 @@ class Packing(Bundle):
 
 
 def rounding(d: int) -> float:
-    return 4 * (d + 16) * ROUNDOFF
+    return 2 * (d + 16) * ROUNDOFF
 
 
 def packing_scratch(source: Source) -> int:
