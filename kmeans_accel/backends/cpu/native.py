@@ -157,7 +157,7 @@ class Bundle:
         return None
 
 
-def address_of(array: NDArray[Any]) -> int:
+def address_of(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))
     except (TypeError, ValueError):  # It is read-only, strided or empty. This way is slower.

@@ -271,7 +271,7 @@ def least_of_each(site: Site, rows: Any, count: Any, width: Any) -> Any:
         width //= 2
         pairs = [(part, part) for part in parts]
         lanes = parts[0].type.count
-        if lanes <= LANES and len(parts) > 1:
+        if len(parts) > (1 if lanes <= LANES else width):
             pairs, lanes = list(zip(parts[::2], parts[1::2], strict=True)), 2 * lanes
         sides = [[lane for lane in range(lanes) if lane // width % 2 == side] for side in (0, 1)]
         picks = [ir.VectorType(INT32, lanes // 2)(side) for side in sides]
