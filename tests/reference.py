@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
-from kmeans_accel.backends.protocol import Moments, Outliers, Totals, center_dtype
+from kmeans_accel.backends.protocol import Draw, Moments, Outliers, Totals, center_dtype
 
 
 def distances(X, centers):
@@ -50,6 +50,13 @@ class NaiveRows:
 
     def partition(self, n_clusters):
         return NaivePartition(self.X, self.w, n_clusters)
+
+    def draw(self, centers, count, seed):
+        masses = distances(self.X, centers).min(axis=1) * self.w
+        priorities = masses / (1 - np.random.default_rng(seed).random(len(masses)))
+        rows = np.argsort(-priorities, kind="stable")[: min(count, np.count_nonzero(masses))]
+        served = np.bincount(self.nearest(centers), self.w, len(centers))
+        return Draw(rows, priorities[rows], served, masses.sum())
 
     def nearest(self, centers):
         return nearest(self.X, centers)

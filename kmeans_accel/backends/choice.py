@@ -1,13 +1,23 @@
 """The choice among backends."""
 
 import warnings
+from functools import partial
+from typing import Any
+
+import numpy as np
 
 from kmeans_accel.backends.cpu.rows import CpuRows
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.footprint import Plan, device_bytes, host_bytes, plan_stream
 from kmeans_accel.backends.gpu.arrays import is_on_device, on_host
 from kmeans_accel.backends.gpu.cuda import GpuFaultError, GpuUnavailableError, current_device
 from kmeans_accel.backends.gpu.device import Device
 from kmeans_accel.backends.gpu.rows import GpuRows
+from kmeans_accel.backends.memory import as_bytes, default_limit
+from kmeans_accel.backends.pieces.rows import PiecedRows
 from kmeans_accel.backends.protocol import Array, Floats, Job, Rows
+from kmeans_accel.backends.sliced import Sliced
+from kmeans_accel.backends.streamed import StreamedRows
 
 BACKENDS = ("auto", "cpu", "gpu")
 
@@ -19,14 +29,63 @@ _PROVEN_ON_A_DEVICE = False
 _MIN_MULTIPLY_ADDS = 10**11
 _MIN_COMPARISONS_PER_CELL = 200
 _PASSES_PER_FIT = 20
-# Device memory beside X: its float16 copy, and each row's bounds, queues and shortlist.
-_BYTES_PER_CELL, _BYTES_PER_ROW = 2, 160
+# Of a device's total memory, not its free memory, so that the same job always runs the same way.
+_DEVICE_SHARE = 0.8
+# A job this small is not worth asking the system what is free.
+_SURELY_FREE_BYTES = 32 << 20
 
 
 def prepare(
-    X: Array, weights: Floats | None, job: Job, backend: str, n_threads: int | None
+    X: Array,
+    weights: Floats | None,
+    job: Job,
+    backend: str,
+    n_threads: int | None,
+    memory_limit: int | str | None = None,
 ) -> Rows:
     """Hand checked rows to the backend that is to run the job."""
+    if is_dask(X):
+        if memory_limit is not None:
+            raise ValueError(
+                "memory_limit does not apply to Dask input. Set the workers' own memory_limit."
+            )
+        from kmeans_accel.backends.cluster import DaskRows
+
+        return _checked(DaskRows(X, weights, job, partial(_whole, backend=backend), n_threads), job)
+    if plan := _stream_plan(X, job, backend, as_bytes(memory_limit)):
+        each = partial(_whole, backend="gpu" if backend == "gpu" else "cpu")
+        rows = StreamedRows(X, weights, plan, partial(each, n_threads=Team(n_threads)))
+        return _checked(rows, job)
+    return _whole(np.asarray(X) if isinstance(X, Sliced) else X, weights, job, backend, n_threads)
+
+
+def is_dask(X: Any) -> bool:
+    """Whether this is a Dask collection. Asking imports nothing."""
+    return hasattr(X, "__dask_graph__") and type(X).__module__.startswith("dask")
+
+
+def _stream_plan(X: Array, job: Job, backend: str, limit: int | None) -> Plan | None:
+    """None if the job fits as it is."""
+    if is_on_device(X):
+        return None
+    device_limit = int(_DEVICE_SHARE * current_device().memory) if backend == "gpu" else None
+    fits_device = device_limit is None or device_bytes(X) <= device_limit
+    needed = host_bytes(X, job)
+    if limit is None and fits_device and needed <= _SURELY_FREE_BYTES:
+        return None
+    limit = limit or max(default_limit(), _SURELY_FREE_BYTES)
+    return None if fits_device and needed <= limit else plan_stream(X, job, limit, device_limit)
+
+
+def _checked(rows: PiecedRows, job: Job) -> Rows:
+    if job.fitting:
+        rows.moments()
+    return rows
+
+
+def _whole(
+    X: Array, weights: Floats | None, job: Job, backend: str, n_threads: int | Team | None
+) -> Rows:
     if backend == "gpu":
         return GpuRows(current_device(), X, weights)
     if backend == "auto" and (device := _device_for(X, job)):
@@ -43,11 +102,10 @@ def _device_for(X: Array, job: Job) -> Device | None:
         device = current_device()
     except GpuUnavailableError as error:
         if resident or isinstance(error, GpuFaultError):
-            warnings.warn(f"{error} Using the CPU.", RuntimeWarning, stacklevel=4)
+            warnings.warn(f"{error} Using the CPU.", RuntimeWarning, stacklevel=5)
         return None
     # Total memory, not free memory, so that the same job always takes the same backend.
-    needed = X.nbytes + X.size * _BYTES_PER_CELL + len(X) * _BYTES_PER_ROW
-    return device if resident or needed < device.memory / 2 else None
+    return device if resident or device_bytes(X) < device.memory / 2 else None
 
 
 def _repays_transfer(X: Array, job: Job) -> bool:

@@ -22,6 +22,8 @@ class Job(NamedTuple):
     n_clusters: int
     fitting: bool
     """Many passes, through `seeder` and `partition`. Otherwise one, through the other methods."""
+    memory: int | None = None
+    """If set, the most bytes to spend on saving time, beyond labels and one pair of bounds."""
 
 
 class Moments(NamedTuple):
@@ -53,6 +55,17 @@ class Outliers(NamedTuple):
     rows: Indices
     clusters: Indices
     distances: Floats
+
+
+class Draw(NamedTuple):
+    """Rows drawn by mass: a row's weight times its distance to the nearest centre."""
+
+    rows: Indices
+    priorities: Floats
+    """Each one's mass over a uniform number in (0, 1] that belongs to its row. They fall."""
+    weights: Floats
+    """For each centre, the weight of all the rows that are nearest to it."""
+    mass: float
 
 
 class Seeder(Protocol):
@@ -120,11 +133,13 @@ class Rows(Protocol):
     infinite or too large to square.
     """
 
-    backend: str
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     """The dtype of centres: see `center_dtype`."""
     weights: Floats | None
+
+    @property
+    def backend(self) -> str: ...
 
     def moments(self) -> Moments: ...
 
@@ -134,6 +149,9 @@ class Rows(Protocol):
     def seeder(self) -> Seeder: ...
 
     def partition(self, n_clusters: int) -> Partition: ...
+
+    def draw(self, centers: Array, count: int, seed: int) -> Draw:
+        """Up to `count` rows of the highest positive priority, in one pass."""
 
     def nearest(self, centers: Array) -> Array:
         """Each row's int32 label. The centres may be float32 or float64, whatever the rows are."""

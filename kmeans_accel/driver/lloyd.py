@@ -74,8 +74,13 @@ def lloyd(
 def best_run(
     rows: Rows, starts: Iterable[Array], stopping: Stopping, observe: Observer | None = None
 ) -> Fit:
-    """The run of least inertia. The first is kept among runs that found the same clusters."""
-    fits = (lloyd(rows, rows.partition(len(start)), start, stopping, observe) for start in starts)
+    """The best of a run from each start."""
+    return best_of(lloyd(rows, rows.partition(len(at)), at, stopping, observe) for at in starts)
+
+
+def best_of(fits: Iterable[Fit]) -> Fit:
+    """The fit of least inertia. The first is kept among fits that found the same clusters."""
+    fits = iter(fits)
     best = next(fits)
     for fit in fits:
         if fit.inertia < best.inertia and not _same_clusters(fit.totals, best.totals):

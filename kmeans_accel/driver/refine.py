@@ -3,7 +3,7 @@
 Adding centres and then dropping as many is from Fritzke's "Breathing k-means".
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from numpy.random import RandomState
@@ -97,6 +97,7 @@ def refine(
     random_state: RandomState,
     observe: Observer | None = None,
     prepare: Prepare | None = None,
+    new_moves: Callable[[Rows, RandomState], Moves] = Moves,
 ) -> Fit:
     """A fit of lower inertia than this one, or else this one. `prepare` allows a summary."""
     k = len(fit.centers)
@@ -105,7 +106,7 @@ def refine(
     searched, hidden = rows, 0.0
     if prepare and rows.shape[0] >= k * _SUMMARY_CLUSTER_SIZE:
         searched, hidden = summarize(rows, k, prepare, random_state)
-    moves = Moves(searched, random_state)
+    moves = new_moves(searched, random_state)
     search = Search(moves, moves.settle(rows.to_host(fit.centers), k, fit.inertia))
     search.breathe(search.best[k])
     for _ in range(spare_waves(searched, k)):

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from itertools import chain, islice
 
 import numpy as np
 from numpy.random import RandomState
 
-from kmeans_accel.backends.protocol import Array, Indices, Rows, Seeder
+from kmeans_accel.backends.drawing import BLOCK, blocks, locate
+from kmeans_accel.backends.protocol import Array, Floats, Indices, Rows, Seeder
 
 # Gains this close are equal but for the order of summation, so the first candidate wins. Two
 # candidates that only serve each other always tie.
@@ -41,21 +43,39 @@ def _most_useful(seeder: Seeder, candidates: Array) -> int:
 
 
 def random_rows(rows: Rows, k: int, random_state: RandomState) -> Indices:
-    """k different rows, drawn by weight."""
+    """k different rows, drawn by weight: those of `RandomState.choice`, with no array of n."""
     n = rows.shape[0]
-    chances = np.full(n, 1 / n) if rows.weights is None else rows.weights / rows.weights.sum()
-    count = min(k, int(np.count_nonzero(chances)))
-    return np.resize(random_state.choice(n, size=count, replace=False, p=chances), k)
+    weights = np.broadcast_to(1.0, n) if rows.weights is None else rows.weights
+    count = k if rows.weights is None else min(k, int(np.count_nonzero(weights)))
+    spans, picks = list(blocks(n)), np.empty(0, np.int64)
+
+    def unpicked(block: int) -> Floats:
+        chances = weights[spans[block]].copy()
+        chances[picks[picks // BLOCK == block] % BLOCK] = 0
+        return chances
+
+    masses = np.array([weights[span].sum() for span in spans])
+    while len(picks) < min(count, n):
+        chosen, shares = locate(masses, random_state.random_sample(count - len(picks)))
+        drawn, touched = chosen * BLOCK, np.unique(chosen)
+        for block in touched:
+            drawn[chosen == block] += locate(unpicked(block), shares[chosen == block])[0]
+        picks = np.append(picks, list(dict.fromkeys(drawn)))
+        masses[touched] = [unpicked(block).sum() for block in touched]
+    return np.resize(picks, k)
 
 
 def first_rows(rows: Rows, k: int, random_state: RandomState) -> Indices:
     """The first k rows of positive weight."""
-    return np.arange(k) if rows.weights is None else np.resize(np.flatnonzero(rows.weights)[:k], k)
+    if (weights := rows.weights) is None:
+        return np.arange(k)
+    found = (span.start + np.flatnonzero(weights[span]) for span in blocks(len(weights)))
+    return np.resize(list(islice(chain.from_iterable(found), k)), k)
 
 
 SEEDINGS: dict[str, Callable[[Rows, int, RandomState], Indices]] = {
-    "auto": plusplus_rows,
     "k-means++": plusplus_rows,
     "random": random_rows,
     "first": first_rows,
 }
+INITS = ("auto", "k-means||", *SEEDINGS)

@@ -15,7 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmeans_accel.atomic import PathLike
-from kmeans_accel.backends.choice import prepare
+from kmeans_accel.backends.choice import is_dask, prepare
 from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Array, Job, Rows, center_dtype
 from kmeans_accel.estimators.inputs import as_centers, as_rows, as_weights, naming_columns
@@ -29,6 +29,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
     backend: str
     n_threads: int | None
+    memory_limit: int | str | None = None
     cluster_centers_: NDArray[Any]
 
     @classmethod
@@ -82,7 +83,8 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         centers = np.ascontiguousarray(centers, center_dtype(centers.dtype))
         array = as_rows(X)
         if _has_columns(X) or hasattr(self, "feature_names_in_"):
-            validate_data(self, X if _has_columns(X) else array, reset=False, skip_check_array=True)
+            named = _header(X) if _has_columns(X) else array
+            validate_data(self, named, reset=False, skip_check_array=True)
         if array.shape[1] != centers.shape[1]:
             raise ValueError(
                 f"X has {array.shape[1]} features, but {type(self).__name__} "
@@ -91,19 +93,24 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         weights = as_weights(sample_weight, array.shape[0])
         job = Job(len(centers), fitting=False)
         with naming_columns(X):
-            return question(prepare(array, weights, job, self.backend, self.n_threads), centers)
+            rows = prepare(array, weights, job, self.backend, self.n_threads, self.memory_limit)
+            return question(rows, centers)
 
     def _record_features(self, X: Any) -> None:
         """Set `n_features_in_`, and `feature_names_in_` if X has names."""
         if _has_columns(X):
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, _header(X), skip_check_array=True)
         else:
             self.__dict__.pop("feature_names_in_", None)
             self.n_features_in_ = X.shape[1] if hasattr(X, "shape") else as_rows(X).shape[1]
 
     def __getstate__(self) -> dict[str, Any]:
         """The state with every array on the host, so that it unpickles where there is no GPU."""
-        return {name: on_host(value) for name, value in super().__getstate__().items()}
+        state = {name: on_host(value) for name, value in super().__getstate__().items()}
+        if is_dask(state.get("labels_")):
+            # Lazy labels would take the data along.
+            state["labels_"] = state["labels_"].compute()
+        return state
 
     @property
     def _n_features_out(self) -> int:
@@ -116,6 +123,11 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _header(table: Any) -> Any:
+    """A table in which scikit-learn finds the columns. A Dask frame keeps an empty pandas one."""
+    return table._meta if is_dask(table) else table
 
 
 def _has_columns(X: Any) -> bool:

@@ -9,25 +9,49 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.utils import check_array
 
 from kmeans_accel.backends.cells import CellError, largest_safe_value
+from kmeans_accel.backends.choice import is_dask
 from kmeans_accel.backends.gpu.arrays import as_cupy, is_on_device, on_host
 from kmeans_accel.backends.protocol import Array, Floats
+from kmeans_accel.backends.sliced import Sliced, is_sliced
 
 _NUMBER_KINDS = "biuf"
+_NOT_NUMBERS = "Column {!r} of X holds text or dates, not numbers. Drop or encode it."
 
 
 def as_rows(X: Any) -> Array:
     """X as a non-empty 2-D array of real numbers, in its own dtype and uncopied if it is one.
 
-    It is a CuPy array if X is on a GPU, and otherwise a NumPy array.
+    It is a CuPy array if X is on a GPU, a Dask array for Dask's, `Sliced` for an array that is read
+    by slices, and otherwise a NumPy array.
     """
-    if is_on_device(X):
-        return _check_device_rows(as_cupy(X))
+    if not isinstance(X, np.ndarray):
+        if is_on_device(X):
+            return _check_rows(as_cupy(X))
+        if is_dask(X):
+            return _check_rows(_as_dask_array(X))
+        if is_sliced(X):
+            return _check_rows(Sliced(X))
     if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype.kind not in _NUMBER_KINDS:
         X = _convert(X)
     return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
 
 
-def _check_device_rows(X: Array) -> Array:
+def _as_dask_array(X: Any) -> Array:
+    """With its chunks' sizes known, which may take a pass over them."""
+    if hasattr(X, "columns"):
+        for name, dtype in X.dtypes.items():
+            if dtype.kind not in _NUMBER_KINDS:
+                raise ValueError(_NOT_NUMBERS.format(name))
+        plain = all(isinstance(dtype, np.dtype) for dtype in X.dtypes)
+        X = X.astype(np.result_type(*X.dtypes) if plain else np.float64)
+    if hasattr(X, "to_dask_array"):
+        X = X.to_dask_array()
+    if X.dtype.kind == "f" and X.dtype.itemsize > 8:
+        X = X.astype(np.float64)
+    return X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+
+
+def _check_rows(X: Array) -> Array:
     if X.ndim != 2 or not X.size:
         raise ValueError(f"Expected a 2D array with rows and columns, got shape {X.shape}.")
     if X.dtype.kind not in _NUMBER_KINDS:
@@ -57,9 +81,7 @@ def _refuse_other_columns(table: Any) -> None:
     for name in getattr(table, "columns", ()):
         column = np.asarray(table[name])
         if column.dtype.kind in "mMSU" or any(isinstance(cell, str) for cell in column):
-            raise ValueError(
-                f"Column {name!r} of X holds text or dates, not numbers. Drop or encode it."
-            )
+            raise ValueError(_NOT_NUMBERS.format(name))
 
 
 def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
@@ -109,6 +131,8 @@ def read_only(X: Array) -> Array:
     """A view through which a caller's function cannot change the rows."""
     if is_on_device(X):
         return X.copy()  # CuPy has no read-only arrays.
+    if not isinstance(X, np.ndarray):
+        return X.stored if isinstance(X, Sliced) else X.copy()
     view = X.view()
     view.flags.writeable = False
     return view

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,15 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from kmeans_accel.backends.choice import prepare
-from kmeans_accel.backends.protocol import Array, Job, Rows
+from kmeans_accel.atomic import PathLike
+from kmeans_accel.backends.choice import is_dask, prepare
+from kmeans_accel.backends.memory import as_bytes
+from kmeans_accel.backends.protocol import Array, Floats, Job, Rows
 from kmeans_accel.driver.lloyd import Fit, Stopping, best_run
+from kmeans_accel.driver.moves import Moves
 from kmeans_accel.driver.refine import refine
+from kmeans_accel.driver.resume import Journal, Resumable
+from kmeans_accel.driver.scalable import scalable_centers
 from kmeans_accel.driver.seeding import SEEDINGS
 from kmeans_accel.estimators.base import CentersModel
 from kmeans_accel.estimators.inputs import (
@@ -28,6 +34,10 @@ from kmeans_accel.estimators.progress import progress_bar
 
 # What n_init="auto" means for starts that are much worse than k-means++ on average.
 _RANDOM_RESTARTS = 10
+# k-means++ makes a pass for each centre, which is too many for data larger than this.
+_PLUSPLUS_BYTES = 2 * 10**9
+# Parameters that a fit may change and still go on from its checkpoint.
+_INCIDENTAL = "verbose", "copy_x", "algorithm", "backend", "n_threads", "memory_limit", "checkpoint"
 
 
 class KMeans(CentersModel):
@@ -36,9 +46,10 @@ class KMeans(CentersModel):
     Parameters
     ----------
     n_clusters : int, default=8
-    init : {"auto", "k-means++", "random", "first"}, array or callable, default="auto"
-        How to start: greedy k-means++ (also "auto"), random rows, the first rows, these centres,
-        or the centres that `init(X, n_clusters, random_state=...)` returns.
+    init : {"auto", "k-means++", "k-means||", "random", "first"}, array or callable, default="auto"
+        How to start: greedy k-means++, its kin that takes only a few passes, random rows, the first
+        rows, these centres, or the centres that `init(X, n_clusters, random_state=...)` returns.
+        "auto" is k-means++, but k-means|| for Dask input and for X over 2 GB or `memory_limit`.
     n_init : "auto" or int, default="auto"
         The number of runs, of which the best is kept. "auto" is 10 for "random" or a callable,
         and otherwise 1.
@@ -62,6 +73,11 @@ class KMeans(CentersModel):
     refine : bool, default=False
         After the best run, move centres from where they help least to where the error is largest,
         for as long as that pays, and run once more. The inertia is never higher than without it.
+    memory_limit : int, str or None, default=None
+        The most bytes to allocate beside the labels, such as "2GB". A job that needs more streams
+        X in pieces. By default it comes from the memory that is free.
+    checkpoint : path or None, default=None
+        A file in which the fit notes its progress, and from which the same fit goes on.
 
     Attributes
     ----------
@@ -69,13 +85,14 @@ class KMeans(CentersModel):
         float32 for float32 data, and otherwise float64.
     labels_ : ndarray of shape (n_samples,)
         Each row's nearest centre by float64 distance; the lowest index wins a tie.
+        A lazy Dask array for Dask input.
     inertia_ : float
         The weighted sum of squared distances to those centres.
     n_iter_ : int
     history_ : list of Iteration
         `moved`, `shift` and `seconds` for each iteration of the run that gave the centres.
     backend_ : str
-        The backend that ran.
+        The backend that ran: "cpu" or "gpu", after "streamed-" or "dask-" if it ran in pieces.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
@@ -96,6 +113,8 @@ class KMeans(CentersModel):
         backend: str = "auto",
         n_threads: int | None = None,
         refine: bool = False,
+        memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_clusters = n_clusters
         self.init = init
@@ -109,6 +128,8 @@ class KMeans(CentersModel):
         self.backend = backend
         self.n_threads = n_threads
         self.refine = refine
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of X. A row of weight 0 gets a label but never moves a centre."""
@@ -117,13 +138,26 @@ class KMeans(CentersModel):
         require_enough_rows(array.shape[0], self.n_clusters)
         weights = as_weights(sample_weight, array.shape[0])
         job = Job(int(self.n_clusters), fitting=True)
+        count, seed, journal = self._n_runs(), self.random_state, None
+        if self.checkpoint is not None:
+            journal = self._journal(self.checkpoint, array, weights, count)
+            # Going on sets the generator's state, which must not be NumPy's global one.
+            seed = np.random.RandomState(np.random.randint(2**31 - 1)) if seed is None else seed
         with naming_columns(X):
-            rows = prepare(array, weights, job, self.backend, self.n_threads)
+            rows = prepare(array, weights, job, self.backend, self.n_threads, self.memory_limit)
         stopping = Stopping.scaled_to(rows, self.max_iter, self.tol)
         with progress_bar(bool(self.verbose)) as observe:
-            fit = best_run(rows, self._starts(array, rows, self._n_runs()), stopping, observe)
+            random_state = check_random_state(seed)
+            starts = partial(self._starts, array, rows, job, random_state)
+            moves: Callable[[Rows, np.random.RandomState], Moves] = Moves
+            if journal:
+                work = Resumable(rows, stopping, journal, observe)
+                fit, moves = work.best_run(starts, count, random_state), work.moves
+            else:
+                fit = best_run(rows, starts(count), stopping, observe)
             if self.refine:
-                fit = refine(rows, fit, stopping, check_random_state(self.random_state), observe)
+                few = partial(prepare, job=job, backend="cpu", n_threads=self.n_threads)
+                fit = refine(rows, fit, stopping, check_random_state(seed), observe, few, moves)
         self._record_features(X)
         self._record_fit(rows, fit)
         return self
@@ -154,18 +188,35 @@ class KMeans(CentersModel):
             return 1
         return 1 if named == "first" else self.n_init
 
-    def _starts(self, X: Array, rows: Rows, count: int) -> Iterator[Array]:
-        k, d = int(self.n_clusters), rows.shape[1]
-        if not isinstance(self.init, str) and not callable(self.init):
-            yield as_start(self.init, k, d, rows.dtype)
-            return
-        random_state = check_random_state(self.random_state)
+    def _init_for(self, X: Array) -> Any:
+        """`init`, with "auto" decided: by the data's size, and never by the free memory."""
+        if not isinstance(self.init, str) or self.init != "auto":
+            return self.init
+        most = min(_PLUSPLUS_BYTES, as_bytes(self.memory_limit) or _PLUSPLUS_BYTES)
+        return "k-means||" if is_dask(X) or X.nbytes > most else "k-means++"
+
+    def _starts(
+        self, X: Array, rows: Rows, job: Job, random_state: np.random.RandomState, count: int
+    ) -> Iterator[Array]:
+        k, d, init = int(self.n_clusters), rows.shape[1], self._init_for(X)
+        # A cluster's client may have no GPU, and the few rows that k-means|| draws need none.
+        few = partial(prepare, job=job, backend="cpu", n_threads=self.n_threads)
         for _ in range(count):
-            if isinstance(self.init, str):
-                yield rows.take(SEEDINGS[self.init](rows, k, random_state))
+            if callable(init):
+                yield as_start(init(read_only(X), k, random_state=random_state), k, d, rows.dtype)
+            elif not isinstance(init, str):
+                yield as_start(init, k, d, rows.dtype)
+            elif init == "k-means||":
+                yield scalable_centers(rows, k, random_state, few)
             else:
-                centers = self.init(read_only(X), k, random_state=random_state)
-                yield as_start(centers, k, d, rows.dtype)
+                yield rows.take(SEEDINGS[init](rows, k, random_state))
+
+    def _journal(self, path: PathLike, X: Array, weights: Floats | None, count: int) -> Journal:
+        from kmeans_accel.estimators.checkpoint import Checkpoint
+
+        parameters = self.get_params() | {"init": self._init_for(X), "n_init": count}
+        deciding = {name: value for name, value in parameters.items() if name not in _INCIDENTAL}
+        return Checkpoint(path, deciding, X, weights, as_bytes(self.memory_limit))
 
     def _record_fit(self, rows: Rows, fit: Fit) -> None:
         self.cluster_centers_ = rows.to_host(fit.centers)

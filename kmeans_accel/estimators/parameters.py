@@ -1,5 +1,6 @@
 """The values that each parameter may take."""
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 
 from kmeans_accel.backends.choice import BACKENDS
 from kmeans_accel.backends.gpu.arrays import is_on_device
-from kmeans_accel.driver.seeding import SEEDINGS
+from kmeans_accel.backends.memory import as_bytes
+from kmeans_accel.driver.seeding import INITS
 
 
 class Rule(NamedTuple):
@@ -49,7 +51,7 @@ _GENERATOR = Rule("a RandomState", lambda value: isinstance(value, np.random.Ran
 
 _RULES = {
     "n_clusters": _whole_from(1),
-    "init": _one_of(SEEDINGS) | _CENTERS,
+    "init": _one_of(INITS) | _CENTERS,
     "n_init": _one_of(["auto"]) | _whole_from(1),
     "n_local_trials": _NONE | _whole_from(1),
     "max_iter": _whole_from(1),
@@ -61,6 +63,9 @@ _RULES = {
     "backend": _one_of(BACKENDS),
     "n_threads": _NONE | _whole_from(1),
     "refine": _FLAG,
+    "memory_limit": _NONE
+    | Rule('a number of bytes or text such as "2GB"', lambda size: as_bytes(size) is not None),
+    "checkpoint": _NONE | Rule("a path", lambda path: isinstance(path, str | os.PathLike)),
 }
 
 

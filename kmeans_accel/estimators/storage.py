@@ -49,7 +49,7 @@ def save(model: Any, path: PathLike, columns: Sequence[str] | None = None) -> No
     """Write a fitted `KMeans`, or a `Pipeline` of a `StandardScaler` and one, to exactly `path`.
 
     `columns` names the features of a model that was fitted on an array. A parameter whose
-    value is code or a generator's state is left at its default.
+    value is code, a path or a generator's state is left at its default.
     """
     scaler, estimator = steps_of(model)
     check_is_fitted(estimator)
@@ -64,7 +64,7 @@ def save(model: Any, path: PathLike, columns: Sequence[str] | None = None) -> No
     parameters: dict[str, Any] = {}
     known = getattr(kmeans_accel, kinds[0])().get_params()
     for name, value in estimator.get_params().items():
-        if name not in known:
+        if name not in known or name == "checkpoint":
             continue
         if value is None or np.isscalar(value):
             parameters[name] = value.item() if isinstance(value, np.generic) else value
@@ -99,14 +99,14 @@ def load(path: PathLike) -> Any:
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                _require_bounded(archive, Path(path).stat().st_size)
-                header = json.loads(_read_array(archive, "header").tobytes())
+                require_bounded(archive, Path(path).stat().st_size)
+                header = json.loads(read_array(archive, "header").tobytes())
                 if header["format"] != FORMAT:
                     raise ValueError("its header names another format")
                 if header["version"] <= VERSION:
-                    arrays = {name: _read_array(archive, name) for name in header["arrays"]}
+                    arrays = {name: read_array(archive, name) for name in header["arrays"]}
                     return _rebuild(header, arrays)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise ValueError(f"{path} is damaged, or is not a model file: {error}") from error
     raise ValueError(
         f"{path} has model format {header['version']}, and this kmeans-accel reads up to "
@@ -115,7 +115,7 @@ def load(path: PathLike) -> Any:
 
 
 # What zipfile, json and NumPy raise on bytes that are not what they claim to be.
-_DAMAGE = (
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -129,7 +129,7 @@ _DAMAGE = (
 )
 
 
-def _require_bounded(archive: zipfile.ZipFile, packed: int) -> None:
+def require_bounded(archive: zipfile.ZipFile, packed: int) -> None:
     unpacked = sum(member.file_size for member in archive.infolist())
     limit = min(MAX_UNPACKED_BYTES, max(MAX_HEADER_BYTES, _MAX_PACKING * packed))
     if unpacked > limit:
@@ -138,7 +138,7 @@ def _require_bounded(archive: zipfile.ZipFile, packed: int) -> None:
         raise ValueError(f"its header is past the limit of {MAX_HEADER_BYTES:,} bytes")
 
 
-def _read_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+def read_array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     """A member, read to its end so that its checksum counts."""
     entry = archive.getinfo(f"{name}.npy")
     with archive.open(entry) as member:
@@ -160,6 +160,8 @@ def _rebuild(header: dict[str, Any], arrays: Arrays) -> Any:
         raise ValueError(f"it holds an unknown estimator, {header['estimator']!r}")
     kind = getattr(kmeans_accel, header["estimator"])
     init = arrays.get("init", kind().init)
+    if "checkpoint" in header["parameters"]:
+        raise ValueError("it names a file to write")
     model = first = kind.from_centers(arrays["centers"], **{"init": init, **header["parameters"]})
     k, d = model.cluster_centers_.shape
     if model.n_clusters != k:

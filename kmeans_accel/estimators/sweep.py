@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
-from kmeans_accel.backends.choice import prepare
+from kmeans_accel.backends.choice import is_dask, prepare
 from kmeans_accel.backends.protocol import Floats, Indices, Job, Rows
 from kmeans_accel.driver.choosing import Curve, calinski_harabasz, choose, counted_rows, elbow
 from kmeans_accel.driver.lloyd import Fit, Stopping, best_run
@@ -99,7 +99,8 @@ def sweep(
         In any order, such as `range(1, 11)`. Past the number of distinct rows the SSE is 0.
     sample_weight : array-like of shape (n_samples,), optional
     **options
-        Any parameter of `KMeans` but `n_clusters`. Here `refine` is True by default. Carried
+        Any parameter of `KMeans` but `n_clusters` and `checkpoint`.
+        Here `refine` is True by default. Carried
         centres need no start; if `init` or `n_init` is given, such fits compete at every k.
     """
     wanted = _as_ks(ks)
@@ -109,16 +110,21 @@ def sweep(
     weights = as_weights(sample_weight, array.shape[0])
     job = Job(min(int(wanted[-1]), array.shape[0]), fitting=True)
     with naming_columns(X):
-        rows = prepare(array, weights, job, settings.backend, settings.n_threads)
+        rows = prepare(
+            array, weights, job, settings.backend, settings.n_threads, settings.memory_limit
+        )
     stopping = Stopping.scaled_to(rows, settings.max_iter, settings.tol)
     random_state = check_random_state(settings.random_state)
 
     def prepare_small(small: NDArray[Any], small_weights: Floats | None) -> Rows:
-        return prepare(small, small_weights, job, settings.backend, settings.n_threads)
+        # A cluster's client may have no GPU.
+        backend = "cpu" if is_dask(array) else settings.backend
+        return prepare(small, small_weights, job, backend, settings.n_threads)
 
     def fresh_fit(k: int) -> Fit:
         model = KMeans(k, **options)
-        return best_run(rows, model._starts(array, rows, model._n_runs()), stopping)
+        seed = check_random_state(model.random_state)
+        return best_run(rows, model._starts(array, rows, job, seed, model._n_runs()), stopping)
 
     rival = None if settings.init == settings.n_init == "auto" else fresh_fit
     fitted = sorted({1, *wanted.tolist()})
@@ -163,4 +169,6 @@ def _as_settings(options: dict[str, Any]) -> KMeans:
     check_parameters("sweep", vars(settings))
     if not isinstance(settings.init, str) and not callable(settings.init):
         raise ValueError("An array as init fits only one k. Give sweep a name or a callable.")
+    if settings.checkpoint is not None:
+        raise ValueError("A checkpoint holds one fit, not a sweep. Fit a single k to use one.")
     return settings

@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_limits
 from kmeans_accel.backends.choice import prepare
 from kmeans_accel.backends.cpu.threads import default_threads
 from kmeans_accel.backends.protocol import Array, Floats, Job
-from kmeans_accel.driver.seeding import SEEDINGS, plusplus_rows
 from kmeans_accel.estimators.inputs import as_rows, as_weights, require_enough_rows
 from kmeans_accel.estimators.kmeans import KMeans
 from kmeans_accel.estimators.parameters import check_parameters
@@ -84,7 +83,7 @@ def time_fits(
         sample_weight=weights,
         random_state=random_state,
     )
-    seeding = theirs if SEEDINGS[init] is plusplus_rows else None
+    seeding = theirs if init in ("auto", "k-means++") else None
     for count in counts:
         with threadpool_limits(count):
             timing = timed("scikit-learn", count, seeding, sklearn.cluster.KMeans(**settings))
@@ -94,8 +93,9 @@ def time_fits(
 def _seed(
     X: Array, weights: Floats | None, k: int, init: str, seed: int, backend: str, threads: int
 ) -> Array:
-    rows = prepare(X, weights, Job(k, fitting=True), backend, threads)
-    return rows.to_host(rows.take(SEEDINGS[init](rows, k, np.random.RandomState(seed))))
+    job, model = Job(k, fitting=True), KMeans(k, init=init, n_threads=threads)
+    rows = prepare(X, weights, job, backend, threads)
+    return rows.to_host(next(model._starts(X, rows, job, np.random.RandomState(seed), 1)))
 
 
 def _best_time(run: Callable[[], Any]) -> float:

@@ -127,6 +127,16 @@ class Contract:
             assert_array_equal(*picks)
 
     @pytest.mark.parametrize("kind", KINDS)
+    def test_a_draw_gives_the_naive_rows_and_weights(self, prepare, kind):
+        rng, X, weights, k = self.problem(kind, 1)
+        rows, naive = prepare(X, weights, Job(k, True)), NaiveRows(X, weights)
+        centers = naive.take(rng.integers(len(X), size=k))
+        drawn, expected = rows.draw(centers, 11, 5), naive.draw(centers, 11, 5)
+        assert_array_equal(drawn.rows, expected.rows)
+        assert_allclose(drawn.weights, expected.weights, rtol=1e-12)
+        assert drawn.mass == pytest.approx(expected.mass, rel=1e-12, abs=0)
+
+    @pytest.mark.parametrize("kind", KINDS)
     def test_proposed_bounds_hold_the_gains(self, prepare, kind):
         rng, X, weights, k = self.problem(kind, 0)
         rows, naive = prepare(X, weights, Job(k, True)), NaiveRows(X, weights)

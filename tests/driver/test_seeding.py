@@ -67,3 +67,12 @@ def test_random_rows_are_drawn_by_weight():
 
 def test_first_rows_come_in_order():
     assert_array_equal(first_rows(NaiveRows(X), 3, RandomState(0)), [0, 1, 2])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("n", "k"), [(30, 20), (100_000, 700)])
+def test_random_rows_are_those_of_numpys_choice(n, k, weighted):
+    weights = np.arange(n) % 5.0 if weighted else np.ones(n)
+    rows = NaiveRows(np.zeros((n, 1)), weights if weighted else None)
+    expected = np.random.RandomState(0).choice(n, k, replace=False, p=weights / weights.sum())
+    assert random_rows(rows, k, np.random.RandomState(0)).tolist() == expected.tolist()

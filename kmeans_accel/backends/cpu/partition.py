@@ -31,14 +31,22 @@ class CpuPartition:
     _weights_are_counts = False
 
     def __init__(
-        self, team: Team, path: Path, source: Source, weights: Floats | None, k: int
+        self,
+        team: Team,
+        path: Path,
+        source: Source,
+        weights: Floats | None,
+        k: int,
+        memory: int | None = None,
     ) -> None:
         self._team, self._source, self._weights, self._k = team, source, weights, k
         self._labels = new_labels(source.n)
         self._centers: Any = None
         self._previous: Source | None = None
         self._assigner = path.assigner(self._labels, k)
-        self._sums = ClusterSums(team, source, weights, self._weights_are_counts, self._labels, k)
+        self._sums = ClusterSums(
+            team, source, weights, self._weights_are_counts, self._labels, k, memory
+        )
 
     def assign(self, centers: Array) -> Totals:
         if centers.shape != (self._k, self._source.d):

@@ -7,9 +7,11 @@ import numpy as np
 from kmeans_accel.backends.cpu.native import F32, F64, I32, I64, Bundle, helper
 from kmeans_accel.backends.cpu.operations import present
 from kmeans_accel.backends.cpu.source import Source
-from kmeans_accel.backends.protocol import Floats
+from kmeans_accel.backends.protocol import Floats, Job
 
 _SPARE_BYTES = 40 << 20
+SUMS_PART = 8
+"""One part in so many of a job's memory goes to the slabs of its sums."""
 
 
 class Nearness(Bundle):
@@ -71,8 +73,9 @@ def gain_bounds(low: Floats, high: Floats, scale: float) -> tuple[Floats, Floats
     )
 
 
-def memory_allowance(source: Source) -> int:
+def memory_allowance(source: Source, job: Job) -> int:
     """Bytes that a path may keep, beside labels and seeding's distances."""
-    if source.single and source.d >= 64:
-        return source.n * (source.row_bytes // 2 - 20) + _SPARE_BYTES
-    return source.n * (2 * source.row_bytes + 8) + _SPARE_BYTES
+    wide = source.single and source.d >= 64
+    per_row = source.row_bytes // 2 - 20 if wide else 2 * source.row_bytes + 8
+    usual = source.n * per_row + _SPARE_BYTES
+    return usual if job.memory is None else min(usual, job.memory - job.memory // SUMS_PART)

@@ -22,6 +22,7 @@ from kmeans_accel.backends.cpu.source import Source
 from kmeans_accel.backends.cpu.sums import new_labels
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.cpu.wide.path import WidePath
+from kmeans_accel.backends.drawing import Drawing
 from kmeans_accel.backends.protocol import Array, Floats, Indices, Job, Moments, center_dtype
 
 # Cycles of plain float64 work below which a screen's set-up is not repaid: in a fit, in one pass.
@@ -43,19 +44,21 @@ def choose_path(team: Team, source: Source, job: Job) -> Path:
     )
 
 
-class CpuRows:
+class CpuRows(Drawing):
     backend = "cpu"
 
     def __init__(
-        self, X: NDArray[Any], weights: Floats | None, job: Job, n_threads: int | None = None
+        self, X: NDArray[Any], weights: Floats | None, job: Job, threads: int | Team | None = None
     ) -> None:
         self.shape: tuple[int, int] = X.shape
         self.dtype, self.weights = center_dtype(X.dtype), weights
-        self._team = team = Team(n_threads)
+        self._team = team = threads if isinstance(threads, Team) else Team(threads)
+        self._job, self._merged = job, None
         self._safe_value = largest_safe_value(self.shape, weights)
         self._given = self._source = Source(readable(team, X))
         if job.fitting:
-            self._merged = merge_equal_rows(team, self._given) if weights is None else None
+            if weights is None and job.memory is None:
+                self._merged = merge_equal_rows(team, self._given)
             if self._merged:
                 self._source = Source(self._merged.rows)
             self._path = choose_path(team, self._source, job)
@@ -75,12 +78,22 @@ class CpuRows:
         return CpuSeeder(self._team, self._path, self._source, self.weights, None)
 
     def partition(self, n_clusters: int) -> CpuPartition:
+        """Rows that were prepared for one pass must have had their cells checked."""
         if self._merged:
             return MergedPartition(self._team, self._path, self._source, self._merged, n_clusters)
-        return CpuPartition(self._team, self._path, self._source, self.weights, n_clusters)
+        path = self._path if self._job.fitting else self._one_pass(n_clusters)
+        return CpuPartition(
+            self._team, path, self._source, self.weights, n_clusters, self._job.memory
+        )
 
     def nearest(self, centers: Array) -> I32:
         return self._nearest(self._as_source(centers))
+
+    def closest(self, centers: Array) -> tuple[I32, Floats]:
+        source, distances = self._as_source(centers), np.empty(self._given.n)
+        labels = self._nearest(source)
+        inertia(self._team, self._given, source, labels, distances=distances)
+        return labels, distances
 
     def inertia(self, centers: Array) -> float:
         source = self._as_source(centers)
@@ -97,8 +110,11 @@ class CpuRows:
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def _one_pass(self, k: int) -> Path:
+        return choose_path(self._team, self._given, self._job._replace(n_clusters=k, fitting=False))
+
     def _nearest(self, centers: Source) -> I32:
-        path = choose_path(self._team, self._given, Job(centers.n, fitting=False))
+        path = self._one_pass(centers.n)
         labels = new_labels(self._given.n)
         path.assigner(labels, centers.n).assign(centers)
         self._check(path)

@@ -35,6 +35,7 @@ from kmeans_accel.backends.cpu.operations import (
     present,
     view,
 )
+from kmeans_accel.backends.cpu.path import SUMS_PART
 from kmeans_accel.backends.cpu.simd import (
     HALF,
     TILE,
@@ -219,12 +220,14 @@ class ClusterSums:
         weights_are_counts: bool,
         labels: I32,
         k: int,
+        memory: int | None = None,
     ) -> None:
         n, d = source.n, source.d
         width = padded(d + 1, HALF)
         slab_bytes = 16 * k * width
+        most_bytes = _SLAB_BYTES if memory is None else min(_SLAB_BYTES, memory // SUMS_PART)
         wanted = n // max(_SLAB_ROWS, min(_SLAB_ROWS_PER_CLUSTER, 24 + d) * k)
-        most = max(1, min(wanted, _MOST_SLABS, _SLAB_BYTES // slab_bytes))
+        most = max(1, min(wanted, _MOST_SLABS, most_bytes // slab_bytes))
         # A power of two shares out evenly among the usual numbers of threads.
         slab_rows = padded(pieces(n, 1 << (most.bit_length() - 1)), 64)
         slabs = pieces(n, slab_rows)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.cells import largest_safe_value
+from kmeans_accel.backends.drawing import Drawing
 from kmeans_accel.backends.gpu.device import Device, Table
 from kmeans_accel.backends.gpu.search import Halves, Search, pack_rows
 from kmeans_accel.backends.gpu.seeder import GpuSeeder
@@ -28,7 +29,7 @@ _MAX_ROWS = 1 << 32
 _TRANSFORM_CELLS = 1 << 26
 
 
-class GpuRows:
+class GpuRows(Drawing):
     """Rows on a device, in their own dtype. Labels and distances go back to where X came from."""
 
     backend = "gpu"
@@ -57,6 +58,10 @@ class GpuRows:
 
     def nearest(self, centers: Array) -> Array:
         return self.deliver(self._search_once(centers).labels)
+
+    def closest(self, centers: Array) -> tuple[NDArray[Any], Floats]:
+        search = self._search_once(centers)
+        return search.labels.get(), search.distances().get()
 
     def inertia(self, centers: Array) -> float:
         return self.weighted_sum(self._search_once(centers).distances())

@@ -33,11 +33,11 @@ SETTINGS = {
     "direct": [(rows, "choose_path", lambda team, source, job: DirectPath(team, source))],
     "narrow": [NARROW, (narrow, "_SORT_FOR_FIT", np.inf), (narrow, "_SORT_FOR_PASS", np.inf)],
     "narrow sorted": [NARROW, *SORTED, *SMALL_SLABS],
-    "narrow unkept": [NARROW, (narrow, "memory_allowance", lambda source: 0)],
+    "narrow unkept": [NARROW, (narrow, "memory_allowance", lambda source, job: 0)],
     "wide": [WIDE, (wide, "_TRIAL_BLOCKS", 1)],
     "wide int8": [WIDE, (wide.WidePath, "suited_screen", lambda self, screen, *counts: screen)],
     "wide float32": [WIDE, (wide, "MULTIPLIES_BYTES", False)],
-    "wide one bound": [WIDE, (wide, "memory_allowance", lambda source: 0)],
+    "wide one bound": [WIDE, (wide, "memory_allowance", lambda source, job: 0)],
     "merged": [
         (merging, "_LEAST_ROWS", 0),
         (merging, "_SAMPLE_REPEATS", 0),

@@ -66,7 +66,8 @@ class NarrowPath:
             tiles.runs = Source(source.array[: n - n % TILE].reshape(-1, TILE * d))
             tiles.run_frame, tiles.run_count = repeated(frame, d, TILE), n // TILE
         self._proposal = ProposalJob(tiles=tiles)
-        fits_memory = n * (4 * d + 8) <= memory_allowance(source)
+        self.allowance = memory_allowance(source, job)
+        fits_memory = n * (4 * d + 8) <= self.allowance
         worth = _SORT_FOR_FIT if job.fitting else _SORT_FOR_PASS * d
         sorts = pass_cost(d, k) >= worth and n > 4 * TILE
         if fits_memory and (sorts or job.fitting):
@@ -142,7 +143,7 @@ class _NarrowAssigner:
             decide=decide_tile,
             measured=np.zeros(1, np.int64),
         )
-        room = memory_allowance(source) - source.n * (4 * d + 8)
+        room = path.allowance - source.n * (4 * d + 8)
         if path.fitting and boxed and not few and 4 * tiles.count * columns.stride <= room:
             job.margins = aligned(tiles.count * columns.stride, np.float32)
             job.drifts = np.zeros(columns.stride, np.float32)

@@ -41,8 +41,13 @@ class WidePath:
         pays = job.fitting or job.n_clusters > PANEL
         quantised = MULTIPLIES_BYTES and pays and source.d <= _MOST_QUANTISED_COLUMNS
         self.screen = new_screen(source, frame, True, self._wild) if quantised else self._floats
+        self.allowance = memory_allowance(source, job)
+        """What is left for bounds."""
         if job.fitting:
-            pack_rows(team, self.screen, keep=quantised)
+            copy = source.n * (padded(source.d, 4) + 4 * FACTS + 4)
+            keeps = job.memory is None or copy <= self.allowance
+            self.allowance -= copy * keeps
+            pack_rows(team, self.screen, keep=quantised and keeps)
         self._proposal = ProposalJob(screen=self.screen)
 
     @property
@@ -77,8 +82,7 @@ class WidePath:
 class _WideAssigner:
     def __init__(self, path: WidePath, labels: I32, k: int) -> None:
         source, panels = path.source, pieces(k, PANEL)
-        kept = source.n * (padded(source.d, 4) + 4 * FACTS + 4)
-        affordable = (memory_allowance(source) - kept) // (4 * source.n) if path.fitting else 1
+        affordable = path.allowance // (4 * source.n) if path.fitting else 1
         group_panels = pieces(panels, max(1, affordable))
         self._path = path
         self._job = WideJob(
