@@ -1,13 +1,21 @@
 """Arrays too large for memory, in temporary files that have no name and cannot be left behind."""
 
 import math
+from collections.abc import Iterator
 from tempfile import TemporaryFile, gettempdir
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+_BLOCK_CELLS = 1 << 17
 _ZEROS = 1 << 16
+
+
+def row_blocks(X: NDArray[Any]) -> Iterator[slice]:
+    """Runs of rows whose copies stay in cache."""
+    step = max(_BLOCK_CELLS // X.shape[1], 1)
+    return (slice(start, start + step) for start in range(0, len(X), step))
 
 
 def new_array(shape: tuple[int, ...], dtype: DTypeLike, most_bytes: float) -> NDArray[Any]:

@@ -38,6 +38,9 @@ def fit(
     truth: Annotated[
         str | None, Option(metavar="COLUMN", help="Compare the clusters with these classes.")
     ] = None,
+    checkpoint: Annotated[
+        Path | None, Option(metavar="FILE", help="Note progress here, and go on from it.")
+    ] = None,
     *,
     choice: o.Choice,
     fitting: o.Fitting,
@@ -49,8 +52,9 @@ def fit(
     """Cluster the rows of a table."""
     from kmeans_accel.cli import clustering, sources
 
-    source = sources.Source(data, reading, choice, machine.threads)
+    source = sources.Source(data, reading, choice, machine.threads, machine.memory_limit)
     parameters = fitting.parameters() | machine.parameters() | {"refine": refine}
+    parameters["checkpoint"] = checkpoint
     ks = o.parse_counts("-k", "1..30" if k == "auto" else k)
     clustering.fit(source, ks, parameters, truth, output, model, plot, json)
 
@@ -72,7 +76,7 @@ def sweep(
     """Find how many clusters a table has."""
     from kmeans_accel.cli import clustering, sources
 
-    source = sources.Source(data, reading, choice, machine.threads)
+    source = sources.Source(data, reading, choice, machine.threads, machine.memory_limit)
     parameters = fitting.parameters() | machine.parameters() | {"refine": refine}
     clustering.sweep(source, o.parse_counts("-k", k), parameters, plot, json)
 
@@ -93,7 +97,7 @@ def predict(
     from kmeans_accel.cli import clustering, sources
 
     choice = o.Choice(columns.columns, columns.exclude)
-    source = sources.Source(data, reading, choice, machine.threads)
+    source = sources.Source(data, reading, choice, machine.threads, machine.memory_limit)
     clustering.predict(model, source, machine.parameters(), output, json)
 
 

@@ -40,7 +40,9 @@ def fit(
     as_json: bool,
 ) -> None:
     check_parameters("kmeans-accel", parameters)
-    source.require_safe([output.out, model_path, plot])
+    if parameters["checkpoint"] and len(ks) > 1:
+        raise ValueError("--checkpoint holds one fit, not a sweep. Give -k a single number.")
+    source.require_safe([output.out, model_path, plot, parameters["checkpoint"]])
     pictures.require_picture(plot)
     _require_output(output)
     with source.open() as table:
@@ -128,7 +130,7 @@ def predict(
                 f"The model has {counted(estimator.n_features_in_, 'column')}, but {table.name} "
                 f"gives {len(features.columns)}. Name them with --columns, in the model's order."
             )
-        labels = model.predict(features.X)
+        labels = estimator.predict(source.scaled(features.X, scaler) if scaler else features.X)
         _write(table, features, labels, output)
     k = len(estimator.cluster_centers_)
     sizes = np.bincount(labels, minlength=k)

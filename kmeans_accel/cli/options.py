@@ -60,7 +60,9 @@ class Choice(Columns):
 @dataclass
 class Fitting:
     seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="The random seed.")] = 0
-    init: Annotated[str, Option(metavar="HOW", help="auto, k-means++, random or first.")] = "auto"
+    init: Annotated[
+        str, Option(metavar="HOW", help="auto, k-means++, k-means||, random or first.")
+    ] = "auto"
     tol: Annotated[
         float, Option(min=0, metavar="X", help="Stop at this shift, relative to the variance.")
     ] = 1e-4
@@ -77,9 +79,20 @@ class Machine:
     threads: Annotated[
         int | None, Option(min=1, metavar="N", help="The most CPU threads.  [default: all]")
     ] = None
+    memory_limit: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="Stream the rows if they need more, such as 2GB.  [default: by what is free]",
+        ),
+    ] = None
 
     def parameters(self) -> dict[str, Any]:
-        return {"backend": self.backend, "n_threads": self.threads}
+        return {
+            "backend": self.backend,
+            "n_threads": self.threads,
+            "memory_limit": self.memory_limit,
+        }
 
 
 @dataclass

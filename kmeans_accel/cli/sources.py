@@ -3,19 +3,27 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
 from sklearn.preprocessing import StandardScaler
 
 from kmeans_accel.atomic import require_writable
 from kmeans_accel.backends.cpu.threads import default_threads
+from kmeans_accel.backends.memory import as_bytes, default_limit
+from kmeans_accel.backends.protocol import center_dtype
 from kmeans_accel.cli.options import Choice, Format
 from kmeans_accel.cli.terminal import working
 from kmeans_accel.files import Features, Reading, Table, choose_features, open_table
 from kmeans_accel.files.table import folded
+from kmeans_accel.spool import new_array, row_blocks
 
 # Past this share of the variance, the other columns hardly move a label.
 _DOMINANT_SHARE = 0.9
+# Of the memory limit. DuckDB makes two more copies while it reads, and the fit needs room too.
+_HELD_SHARE = 0.25
 
 
 @dataclass
@@ -26,6 +34,12 @@ class Source:
     format: Format
     choice: Choice
     threads: int | None
+    memory_limit: str | None = None
+
+    @cached_property
+    def most_bytes(self) -> float:
+        """The largest array of rows to hold in memory."""
+        return _HELD_SHARE * (as_bytes(self.memory_limit) or default_limit())
 
     @contextmanager
     def open(self) -> Iterator[Table]:
@@ -33,7 +47,9 @@ class Source:
         if self.format.delimiter in ("tab", r"\t"):
             settings["delimiter"] = "\t"
         most = default_threads()
-        reading = Reading(**settings, n_threads=min(self.threads or most, most))
+        reading = Reading(
+            **settings, n_threads=min(self.threads or most, most), most_bytes=self.most_bytes
+        )
         with ExitStack() as stack:
             with working("Reading"):
                 table = stack.enter_context(open_table(self.path, reading))
@@ -56,8 +72,12 @@ class Source:
     def scale(self, features: Features) -> StandardScaler | None:
         """Scale the features if that was asked for. If not, note a column that drowns the rest."""
         if self.choice.scale:
-            scaler = StandardScaler().fit(features.X, sample_weight=features.weights)
-            features.X = scaler.transform(features.X, copy=not features.X.flags.writeable)
+            scaler = StandardScaler()
+            for rows in row_blocks(features.X):
+                weights = None if features.weights is None else features.weights[rows]
+                if weights is None or weights.any():
+                    scaler.partial_fit(features.X[rows], sample_weight=weights)
+            features.X = self.scaled(features.X, scaler)
             return scaler
         shares = features.variance_shares()
         if len(shares) > 1 and shares.max() >= _DOMINANT_SHARE:
@@ -66,6 +86,15 @@ class Source:
                 "it decides the clusters nearly alone. --scale gives each column the same say."
             )
         return None
+
+    def scaled(self, X: NDArray[Any], scaler: StandardScaler) -> NDArray[Any]:
+        """The scaled rows. They take the place of X if it is ours to change."""
+        dtype = center_dtype(X.dtype)
+        fits = X.flags.writeable and X.dtype == dtype
+        scaled = X if fits else new_array(X.shape, dtype, self.most_bytes)
+        for rows in row_blocks(X):
+            scaled[rows] = scaler.transform(X[rows].astype(dtype), copy=False)
+        return scaled
 
     def require_safe(self, outputs: Sequence[Path | None], *other_inputs: Path) -> None:
         """Refuse outputs that cannot be written, or would replace an input or one another."""

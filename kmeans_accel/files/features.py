@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from kmeans_accel.files.numerals import TEXT, UNCLEAR, Kind, kind_of
 from kmeans_accel.files.table import Table, quoted
+from kmeans_accel.spool import new_array, row_blocks
 
-_BLOCK_CELLS = 1 << 17
 # Fewer whole numbers than this may follow one another by chance.
 _LEAST_COUNT = 10
 # These names mark an ID even if values repeat, and those only if they do not.
@@ -58,7 +58,7 @@ class Features:
         origin, sums, squares = self.X[0].astype(np.float64), *np.zeros((2, self.X.shape[1]))
         total = len(self.X) if self.weights is None else self.weights.sum()
         with np.errstate(all="ignore"):
-            for rows in _blocks(self.X):
+            for rows in row_blocks(self.X):
                 block = self.X[rows] - origin
                 weighted = block if self.weights is None else block * self.weights[rows, None]
                 sums += np.einsum("ij->j", weighted)
@@ -112,7 +112,7 @@ def choose_features(
     names = [table.columns[candidates[index]] for index in chosen]
     taken = set(names)
     return Features(
-        X=_compact(cells, used, chosen),
+        X=_compact(cells, used, chosen, table.most_bytes),
         columns=names,
         left_out={
             name: reasons.get(position, "not chosen")
@@ -125,11 +125,6 @@ def choose_features(
         truth=None if truth is None else _classes(table.texts(table.position(truth))[used]),
         notes=notes,
     )
-
-
-def _blocks(cells: NDArray[Any]) -> Iterator[slice]:
-    step = max(_BLOCK_CELLS // cells.shape[1], 1)
-    return (slice(start, start + step) for start in range(0, len(cells), step))
 
 
 class _Census(NamedTuple):
@@ -145,7 +140,7 @@ def _census(cells: NDArray[Any]) -> _Census:
     d = cells.shape[1]
     census = _Census(np.zeros(d), np.zeros(d, np.int64), np.zeros(d, np.int64), np.zeros(d, bool))
     with np.errstate(over="ignore", invalid="ignore"):
-        for rows in _blocks(cells) if cells.dtype.kind == "f" else ():
+        for rows in row_blocks(cells) if cells.dtype.kind == "f" else ():
             sums = np.einsum("ij->j", cells[rows], dtype=np.float64)
             (odd,) = np.nonzero(~np.isfinite(sums))
             block = cells[rows].T[odd]
@@ -224,7 +219,7 @@ def _complete_rows(
 ) -> NDArray[np.bool_]:
     """Which rows have a number in each needed column. Raises for a cell with something else."""
     complete = np.ones(len(cells), bool)
-    for rows in _blocks(cells) if needed else ():
+    for rows in row_blocks(cells) if needed else ():
         block = cells[rows].take(needed, axis=1)
         complete[rows] = np.isfinite(block).all(axis=1)
         if (wrong := np.argwhere(np.isinf(block))).size:
@@ -300,7 +295,9 @@ def _weights(
     return values[used].astype(np.float64)
 
 
-def _compact(cells: NDArray[Any], used: NDArray[np.bool_], chosen: list[int]) -> NDArray[Any]:
+def _compact(
+    cells: NDArray[Any], used: NDArray[np.bool_], chosen: list[int], most_bytes: float
+) -> NDArray[Any]:
     """These rows and columns. They take the place of `cells` if it is ours to change."""
     shape = int(np.count_nonzero(used)), len(chosen)
     if shape == cells.shape:
@@ -308,9 +305,9 @@ def _compact(cells: NDArray[Any], used: NDArray[np.bool_], chosen: list[int]) ->
     if cells.flags.writeable and cells.flags.c_contiguous:
         kept = cells.reshape(-1)[: shape[0] * shape[1]].reshape(shape)
     else:
-        kept = np.empty(shape, cells.dtype)
+        kept = new_array(shape, cells.dtype, most_bytes)
     done = 0
-    for rows in _blocks(cells):
+    for rows in row_blocks(cells):
         block = cells[rows].take(chosen, axis=1)
         block = block if used[rows].all() else block[used[rows]]
         kept[done : done + len(block)] = block

@@ -38,7 +38,7 @@ def open_table(path: PathLike, reading: Reading | None = None) -> Iterator[Table
         with connect(folder, reading.n_threads) as database:
             try:
                 table = _open(Path(path), folder, database, reading)
-                table.path = Path(path)
+                table.path, table.folder = Path(path), folder
                 yield table
             except (duckdb.Error, csv.Error) as error:
                 raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error

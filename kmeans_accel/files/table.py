@@ -1,6 +1,7 @@
 """A table of any format, as the rest of this package sees it."""
 
 import glob
+import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.files import numerals
+from kmeans_accel.spool import new_array
 
 # More than the genes of any genome.
 MAX_COLUMNS = 100_000
@@ -20,6 +22,8 @@ _SAMPLE_CELLS = 5_000
 # Columns read with every rule in the first scan. Each takes milliseconds to plan.
 _MOST_INLINED = 50
 _SHOWN_CHARACTERS = 60
+# A row group of Parquet, which is unpacked whole.
+_LEAST_FETCHED = 122_880
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Reading:
     decimal: str | None = None
     sheet: str | None = None
     n_threads: int | None = None
+    most_bytes: float = math.inf
+    """An array larger than this is made in a temporary file."""
 
 
 def connect(folder: Path, n_threads: int | None) -> duckdb.DuckDBPyConnection:
@@ -97,6 +103,10 @@ class Table:
     """
 
     path: Path
+    folder: Path
+    """For temporary files."""
+    most_cells = math.inf
+    """A bound that is known without a scan."""
     delimiter = ","
     is_bare = False
     """Whether this is a bare matrix, with no names, IDs or totals."""
@@ -115,6 +125,7 @@ class Table:
         self.notes: list[str] = []
         self.database = database
         self.decimal = reading.decimal
+        self.most_bytes = reading.most_bytes
         self._n_rows: int | None = None
 
     def n_rows(self) -> int:
@@ -174,8 +185,27 @@ class Table:
 
     def _matrix(self, columns: Sequence[str], value: str) -> NDArray[Any]:
         values = f"SELECT {value} AS value FROM ({_cell_by_cell(columns, 'cells')})"
-        cells = self.execute(f"SELECT {numerals.marked_sql('value')} FROM ({values})")
-        return cells.reshape(-1, len(columns))
+        query = f"SELECT {numerals.marked_sql('value')} FROM ({values})"
+        most = self.most_bytes / 8
+        if self.most_cells <= most or self.n_rows() * len(columns) <= most:
+            return self.execute(query).reshape(-1, len(columns))
+        return self._spool(query, max(int(most) // 4, _LEAST_FETCHED)).reshape(-1, len(columns))
+
+    def _spool(self, query: str, step: int) -> NDArray[Any]:
+        """A query's one column, in a temporary array. DuckDB gives NumPy only whole results."""
+        path = self.folder / "cells.parquet"
+        options = "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"
+        (count,) = self.execute(f"COPY ({query}) TO {literal(path)} ({options})")
+        cells = new_array((count,), np.float64, most_bytes=0)
+        for start in range(0, count, step):
+            cells[start : start + step] = self.execute(
+                f"""SELECT * EXCLUDE file_row_number
+                FROM read_parquet({path_literal(path)}, file_row_number = true,
+                hive_partitioning = false)
+                WHERE file_row_number >= {start} AND file_row_number < {start + step}"""
+            )
+        path.unlink()
+        return cells
 
     def _sample(self, positions: Sequence[int], condition: str = "") -> NDArray[Any]:
         """The text in these columns of the first rows that meet the condition."""

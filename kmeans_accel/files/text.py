@@ -136,6 +136,7 @@ class TextTable(Table):
         return True
 
     def _scan(self, path: Path, line_end: str, *, header: bool = False) -> None:
+        self.most_cells = path.stat().st_size + 1
         columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self.header)))
         self.database.execute(
             f"""CREATE OR REPLACE VIEW cells AS FROM read_csv({path_literal(path)},

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.files.table import Reading, Table, path_literal
+from kmeans_accel.spool import new_array, row_blocks
 
 _NUMBER_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]*\)")
 
@@ -52,7 +53,12 @@ class ArrayTable(Table):
 
     def numbers(self, positions: Sequence[int]) -> NDArray[Any]:
         whole = list(positions) == list(range(len(self.header)))
-        return self._array if whole else self._array[:, positions]
+        if whole:
+            return self._array
+        cells = new_array((len(self._array), len(positions)), self._array.dtype, self.most_bytes)
+        for rows in row_blocks(self._array):
+            cells[rows] = self._array[rows, positions]
+        return cells
 
     def texts(self, position: int, start: int = 0, count: int | None = None) -> NDArray[Any]:
         return self._array[start:, position][:count].astype(str)
@@ -62,7 +68,9 @@ class ArrayTable(Table):
             dtype = self._array.dtype.newbyteorder("=")
             if dtype.kind == "f":
                 dtype = np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-            columns = np.ascontiguousarray(self._array.T, dtype)
+            columns = new_array(self._array.shape[::-1], dtype, self.most_bytes)
+            for rows in row_blocks(self._array):
+                columns[:, rows] = self._array[rows].T
             self.database.register("cells", {f"c{i}": cells for i, cells in enumerate(columns)})
             self._is_registered = True
         return super().execute(query)

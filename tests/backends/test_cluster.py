@@ -61,7 +61,6 @@ def two_workers():
 
 @pytest.fixture
 def client(two_workers):
-    two_workers.wait_for_workers(2, timeout=300)
     with two_workers.as_current():
         yield two_workers
 
@@ -140,22 +139,6 @@ def test_a_sweep_gives_the_in_memory_curve():
     assert_allclose(result.sse, sweep(three, range(2, 5), random_state=0).sse, rtol=1e-3)
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
-    assign, killed = PiecedPartition.assign, []
-
-    def assign_and_kill(partition, centers):
-        if partition._steps == 4:
-            holder = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
-            killed.append(client.run(os.getpid, workers=[holder])[holder])
-            os.kill(killed[0], signal.SIGKILL)
-        return assign(partition, centers)
-
-    monkeypatch.setattr(PiecedPartition, "assign", assign_and_kill)
-    model = make().fit(da.from_array(X, (1500, 6)))
-    assert killed
-    assert_same_fit(model, make().fit(X))
-
-
 def test_a_fit_leaves_nothing_on_the_workers(client):
     model = make().fit(da.from_array(X, (1500, 6)))
     gc.collect()
@@ -172,3 +155,19 @@ def test_a_pickled_model_holds_its_labels_but_not_the_data():
     pickled = pickle.dumps(model)
     assert len(pickled) < X.nbytes / 4
     assert_array_equal(pickle.loads(pickled).labels_, model.labels_.compute())
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
+    assign, killed = PiecedPartition.assign, []
+
+    def assign_and_kill(partition, centers):
+        if partition._steps == 4:
+            holder = max(client.has_what().items(), key=lambda held: len(held[1]))[0]
+            killed.append(client.run(os.getpid, workers=[holder])[holder])
+            os.kill(killed[0], signal.SIGKILL)
+        return assign(partition, centers)
+
+    monkeypatch.setattr(PiecedPartition, "assign", assign_and_kill)
+    model = make().fit(da.from_array(X, (1500, 6)))
+    assert killed
+    assert_same_fit(model, make().fit(X))
