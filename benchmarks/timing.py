@@ -7,6 +7,7 @@ from time import perf_counter, sleep
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.sparse import issparse
 
 from benchmarks.peers import OURS, Array, Clustering, Contestant
 from benchmarks.report import of_peers
@@ -85,6 +86,12 @@ def warmed(contestants: Iterable[Contestant], dtype: Any) -> list[Contestant]:
 def sse(X: Array, centers: Array, labels: Array) -> float:
     """The float64 sum of squared distances from rows to the centres that they are labelled with."""
     centers, step, total = centers.astype(np.float64), max(1, _SSE_CELLS // X.shape[1]), 0.0
+    if issparse(X):
+        cells = X.tocoo()
+        own = centers[labels[cells.row], cells.col]
+        return float(
+            np.square(centers).sum(axis=1)[labels].sum() + cells.data @ (cells.data - 2 * own)
+        )
     for first in range(0, len(X), step):
         gaps = centers.take(labels[first : first + step], axis=0)
         gaps -= X[first : first + step]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from scipy.sparse import csr_array, issparse, load_npz, save_npz
 
 DEFAULT_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kmeans-accel")
 
@@ -45,13 +46,32 @@ class Workload(NamedTuple):
         return np.load(path).astype(dtype, copy=False)
 
 
-def random_start(X: NDArray[Any], k: int) -> NDArray[Any]:
+def glosses(folders: Folders) -> csr_array:
+    """TF-IDF of WordNet's glosses, less English stop words and words that occur once."""
+    path = folders.cache / "glosses.npz"
+    if not path.exists():
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        files = (Path(f"/usr/share/wordnet/data.{part}") for part in ("noun", "verb", "adj", "adv"))
+        lines = (line for file in files for line in file.read_text("latin-1").splitlines())
+        texts = [line.partition("| ")[2] for line in lines if "| " in line]
+        rows = TfidfVectorizer(min_df=2, stop_words="english").fit_transform(texts)
+        folders.cache.mkdir(parents=True, exist_ok=True)
+        save_npz(path, rows.sorted_indices())
+    return csr_array(load_npz(path))
+
+
+def random_start(X: Any, k: int) -> NDArray[Any]:
     """k random rows, no two of them equal, so that no cluster starts empty."""
+
+    def dense(rows: list[int]) -> NDArray[Any]:
+        return X[rows].toarray() if issparse(X) else X[rows]
+
     distinct: dict[bytes, int] = {}
-    for row in np.random.default_rng(0).permutation(len(X)):
-        distinct.setdefault(X[row].tobytes(), row)
+    for row in np.random.default_rng(0).permutation(X.shape[0]):
+        distinct.setdefault(dense([row]).tobytes(), row)
         if len(distinct) == k:
-            return X[list(distinct.values())]
+            return dense(list(distinct.values()))
     raise ValueError(f"X has fewer than {k} distinct rows.")
 
 

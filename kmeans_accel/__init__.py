@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kmeans_accel.estimators.functions import k_means, kmeans_plusplus
     from kmeans_accel.estimators.kmeans import KMeans
+    from kmeans_accel.estimators.minibatch import MiniBatchKMeans
     from kmeans_accel.estimators.storage import load
     from kmeans_accel.estimators.sweep import sweep
 
 __version__ = "0.1.0"
-__all__ = ["KMeans", "k_means", "kmeans_plusplus", "load", "sweep"]
+__all__ = ["KMeans", "MiniBatchKMeans", "k_means", "kmeans_plusplus", "load", "sweep"]
 
 # Names load on first use, so that `kmeans-accel --help` does not wait for scikit-learn.
 _HOMES = {
     "KMeans": "estimators.kmeans",
+    "MiniBatchKMeans": "estimators.minibatch",
     "k_means": "estimators.functions",
     "kmeans_plusplus": "estimators.functions",
     "load": "estimators.storage",

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import issparse
+from sklearn.preprocessing import normalize
 
 from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Floats, Indices
@@ -83,7 +85,10 @@ def plot_clusters(
     if len(axes) != count:
         raise ValueError(f"ax must be one Axes, or two if truth is given. Got {len(axes)}.")
     names = getattr(X, "columns", getattr(model, "feature_names_in_", None))
-    view = _view(on_host(as_rows(X)), np.asarray(model.cluster_centers_, np.float64), names)
+    rows = on_host(as_rows(X))
+    if getattr(model, "metric", None) == "cosine":
+        rows = normalize(rows)
+    view = _view(rows, np.asarray(model.cluster_centers_, np.float64), names)
     shown = _thinned(view.points)
     view, labels, k = view._replace(points=view.points[shown]), labels[shown], len(view.centers)
     _draw_rows(axes[0], view, _palette(k)[labels], f"{k} cluster{'s' * (k > 1)}")
@@ -110,8 +115,10 @@ def _as_classes(truth: ArrayLike, n: int) -> NDArray[Any]:
     return classes.reshape(n)
 
 
-def _view(X: NDArray[Any], centers: Floats, columns: Any) -> View:
+def _view(X: Any, centers: Floats, columns: Any) -> View:
     n, d = X.shape
+    if issparse(X):
+        return _sparse_view(X, centers) if min(n, d) > 2 else _view(X.toarray(), centers, columns)
     if d > 2:
         return _principal_view(X, centers)
     names = [f"column {j}" for j in range(d)] if columns is None else list(map(str, columns))
@@ -120,6 +127,15 @@ def _view(X: NDArray[Any], centers: Floats, columns: Any) -> View:
     # Random heights keep the rows of a single column from hiding each other.
     points = np.column_stack([X, np.random.default_rng(0).uniform(-1, 1, n)])
     return View(points, np.column_stack([centers, np.zeros(len(centers))]), names)
+
+
+def _sparse_view(X: Any, centers: Floats) -> View:
+    from sklearn.decomposition import PCA
+
+    plane = PCA(2, svd_solver="arpack", random_state=0).fit(X)
+    shares = enumerate(plane.explained_variance_ratio_, start=1)
+    names = [f"principal component {i} ({share:.0%} of variance)" for i, share in shares]
+    return View(plane.transform(X), plane.transform(centers), names)
 
 
 def _principal_view(X: NDArray[Any], centers: Floats) -> View:

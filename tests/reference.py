@@ -19,6 +19,19 @@ def nearest(X, centers):
     return distances(X, centers).argmin(axis=1).astype(np.int32)
 
 
+def unit(X):
+    """Rows at unit length, in float64. A row of zeros stays as it is."""
+    X = np.asarray(X, np.longdouble)
+    lengths = np.sqrt(np.square(X).sum(axis=1, keepdims=True))
+    return (X / np.where(lengths > 0, lengths, 1)).astype(np.float64)
+
+
+def cosines(X, centers):
+    """The (n, k) cosines, summed in column order."""
+    X, centers = unit(X), unit(centers)
+    return sum(X[:, column, None] * centers[:, column] for column in range(X.shape[1]))
+
+
 def means(X, weights, labels, k):
     """Weighted means, summed around a member so that equal rows give that very row."""
     result = np.zeros((k, X.shape[1]))
@@ -60,6 +73,23 @@ class NaiveRows:
 
     def nearest(self, centers):
         return nearest(self.X, centers)
+
+    def closest(self, centers):
+        return self.nearest(centers), distances(self.X, centers).min(axis=1)
+
+    def absorb(self, indices, centers, book):
+        labels, errors = nearest(self.X[indices], centers), np.zeros(len(centers))
+        for j in np.unique(labels[self.w[indices] > 0]):
+            members = indices[labels == j]
+            gaps, w = self.X[members] - book.means[j].astype(np.longdouble), self.w[members]
+            book.masses[j] += w.sum()
+            book.means[j] += w @ gaps / book.masses[j]
+            errors[j] = w @ np.square(gaps).sum(axis=1)
+            axis = book.axes[j].astype(np.longdouble)
+            turned = book.spreads[j] * axis + (w * (gaps @ axis)) @ gaps
+            if length := np.sqrt(turned @ turned):
+                book.spreads[j], book.axes[j] = length, turned / length
+        return errors
 
     def inertia(self, centers):
         return float((distances(self.X, centers).min(axis=1) * self.w).sum())

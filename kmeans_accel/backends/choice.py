@@ -5,8 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
+from kmeans_accel.backends.cosine import NO_DIRECTIONS, require_directions
 from kmeans_accel.backends.cpu.rows import CpuRows
+from kmeans_accel.backends.cpu.sparse.rows import SparseRows
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.footprint import Plan, device_bytes, host_bytes, plan_stream
 from kmeans_accel.backends.gpu.arrays import is_on_device, on_host
@@ -15,11 +18,13 @@ from kmeans_accel.backends.gpu.device import Device
 from kmeans_accel.backends.gpu.rows import GpuRows
 from kmeans_accel.backends.memory import as_bytes, default_limit
 from kmeans_accel.backends.pieces.rows import PiecedRows
-from kmeans_accel.backends.protocol import Array, Floats, Job, Rows
+from kmeans_accel.backends.protocol import Array, Floats, Job, Rows, WholeRows
 from kmeans_accel.backends.sliced import Sliced
+from kmeans_accel.backends.spherical import SphericalRows
 from kmeans_accel.backends.streamed import StreamedRows
 
 BACKENDS = ("auto", "cpu", "gpu")
+METRICS = ("euclidean", "cosine")
 
 # The self-test is too small to find a race between blocks. Until `pytest -m gpu` has passed on a
 # real device, "auto" sends no host data there.
@@ -44,6 +49,37 @@ def prepare(
     memory_limit: int | str | None = None,
 ) -> Rows:
     """Hand checked rows to the backend that is to run the job."""
+    return _in_metric(_place(X, weights, job, backend, n_threads, memory_limit), job, n_threads)
+
+
+def prepare_whole(
+    X: Array, weights: Floats | None, job: Job, backend: str, n_threads: int | None
+) -> WholeRows:
+    """As `prepare`, for rows that are not `in_pieces`. They are never streamed."""
+    return _in_metric(_whole(X, weights, job, backend, n_threads), job, n_threads)
+
+
+def in_pieces(X: Array) -> bool:
+    """Whether these checked rows can be reached only a run at a time."""
+    return is_dask(X) or isinstance(X, Sliced)
+
+
+def _in_metric(rows: Any, job: Job, n_threads: int | None) -> Any:
+    if job.metric != "cosine":
+        return rows
+    if job.fitting:
+        require_directions(rows)
+    return SphericalRows(rows, Team(n_threads))
+
+
+def _place(
+    X: Array,
+    weights: Floats | None,
+    job: Job,
+    backend: str,
+    n_threads: int | None,
+    memory_limit: int | str | None,
+) -> Rows:
     if is_dask(X):
         if memory_limit is not None:
             raise ValueError(
@@ -66,7 +102,9 @@ def is_dask(X: Any) -> bool:
 
 def _stream_plan(X: Array, job: Job, backend: str, limit: int | None) -> Plan | None:
     """None if the job fits as it is."""
-    if is_on_device(X):
+    if issparse(X) and limit is not None:
+        raise ValueError("memory_limit does not apply to sparse X, which is never streamed.")
+    if is_on_device(X) or issparse(X):
         return None
     device_limit = int(_DEVICE_SHARE * current_device().memory) if backend == "gpu" else None
     fits_device = device_limit is None or device_bytes(X) <= device_limit
@@ -79,17 +117,24 @@ def _stream_plan(X: Array, job: Job, backend: str, limit: int | None) -> Plan | 
 
 def _checked(rows: PiecedRows, job: Job) -> Rows:
     if job.fitting:
-        rows.moments()
+        mean, variance = rows.moments()
+        if job.metric == "cosine" and not (mean.any() or variance.any()):
+            raise ValueError(NO_DIRECTIONS)
     return rows
 
 
 def _whole(
     X: Array, weights: Floats | None, job: Job, backend: str, n_threads: int | Team | None
 ) -> Rows:
+    if issparse(X):
+        if backend == "gpu":
+            raise ValueError('Sparse X runs on the CPU only. Use backend="cpu" or "auto".')
+        team = n_threads if isinstance(n_threads, Team) else Team(n_threads)
+        return SparseRows(X, weights, job, team)
     if backend == "gpu":
-        return GpuRows(current_device(), X, weights)
+        return GpuRows(current_device(), X, weights, job.metric)
     if backend == "auto" and (device := _device_for(X, job)):
-        return GpuRows(device, X, weights)
+        return GpuRows(device, X, weights, job.metric)
     return CpuRows(on_host(X), weights, job, n_threads)
 
 

@@ -5,6 +5,7 @@ Rows go down once and small totals come back. "Distance" means the squared dista
 Every answer has the same bits at any thread count.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -24,6 +25,10 @@ class Job(NamedTuple):
     """Many passes, through `seeder` and `partition`. Otherwise one, through the other methods."""
     memory: int | None = None
     """If set, the most bytes to spend on saving time, beyond labels and one pair of bounds."""
+    metric: str = "euclidean"
+    """With "cosine", rows are read at unit length, and rows of zeros have no weight. The centres
+    given must have unit length too, and `take` need not scale its rows: `backends.spherical` sees
+    to both."""
 
 
 class Moments(NamedTuple):
@@ -47,6 +52,9 @@ class Totals(NamedTuple):
     """Rows of positive weight in each cluster."""
     moved: int
     """Rows, of any weight, whose label changed. All of them at the first assignment."""
+    step: Callable[[], tuple[Array, float]] | None = None
+    """A shortcut, if there is one, to the means in the centres' dtype and their summed squared
+    distance from the centres. Valid until the next `assign`."""
 
 
 class Outliers(NamedTuple):
@@ -66,6 +74,21 @@ class Draw(NamedTuple):
     weights: Floats
     """For each centre, the weight of all the rows that are nearest to it."""
     mass: float
+
+
+class Codebook(NamedTuple):
+    """Clusters that grow a batch at a time. The arrays are C-ordered and on the host."""
+
+    means: NDArray[Any]
+    masses: Floats
+    axes: NDArray[Any]
+    """Estimates of each cluster's longest axis, of about unit length."""
+    spreads: Floats
+    """Estimates of the weighted sum of squares along it."""
+
+    @classmethod
+    def empty(cls, k: int, d: int, dtype: np.dtype[Any]) -> "Codebook":
+        return cls(np.zeros((k, d), dtype), np.zeros(k), np.zeros((k, d), dtype), np.zeros(k))
 
 
 class Seeder(Protocol):
@@ -164,6 +187,21 @@ class Rows(Protocol):
 
     def to_host(self, array: Array) -> NDArray[Any]:
         """One of this backend's arrays as a NumPy array."""
+
+
+class WholeRows(Rows, Protocol):
+    """Rows that are all at hand, so that batches can be drawn from them."""
+
+    def closest(self, centers: Array) -> tuple[NDArray[Any], Floats]:
+        """On the host: each row's nearest centre, and its distance to it."""
+
+    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
+        """Add each of these rows to the book's cluster with the index of its nearest centre.
+
+        With g for a row less that cluster's mean, and w for its weight, the mass grows by Σw and
+        the mean by Σwg / mass. The axis a takes a step of the power method: the new spread and
+        axis are the length and direction of spread × a + Σwg(g·a). Returns each cluster's Σw|g|².
+        """
 
 
 def center_dtype(row_dtype: np.dtype[Any]) -> np.dtype[Any]:

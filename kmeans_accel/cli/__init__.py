@@ -44,7 +44,11 @@ def fit(
     *,
     choice: o.Choice,
     fitting: o.Fitting,
+    metric: o.Metric = "euclidean",
     refine: o.Refine = True,
+    minibatch: Annotated[
+        bool, Option("--minibatch", help="Fit from small batches, which is quicker at large k.")
+    ] = False,
     machine: o.Machine,
     reading: o.Format,
     json: o.Json = False,
@@ -53,10 +57,10 @@ def fit(
     from kmeans_accel.cli import clustering, sources
 
     source = sources.Source(data, reading, choice, machine.threads, machine.memory_limit)
-    parameters = fitting.parameters() | machine.parameters() | {"refine": refine}
+    parameters = fitting.parameters() | machine.parameters() | {"metric": metric, "refine": refine}
     parameters["checkpoint"] = checkpoint
     ks = o.parse_counts("-k", "1..30" if k == "auto" else k)
-    clustering.fit(source, ks, parameters, truth, output, model, plot, json)
+    clustering.fit(source, ks, parameters, minibatch, truth, output, model, plot, json)
 
 
 @app.command()
@@ -68,6 +72,7 @@ def sweep(
     *,
     choice: o.Choice,
     fitting: o.Fitting,
+    metric: o.Metric = "euclidean",
     refine: o.Refine = True,
     machine: o.Machine,
     reading: o.Format,
@@ -77,7 +82,7 @@ def sweep(
     from kmeans_accel.cli import clustering, sources
 
     source = sources.Source(data, reading, choice, machine.threads, machine.memory_limit)
-    parameters = fitting.parameters() | machine.parameters() | {"refine": refine}
+    parameters = fitting.parameters() | machine.parameters() | {"metric": metric, "refine": refine}
     clustering.sweep(source, o.parse_counts("-k", k), parameters, plot, json)
 
 

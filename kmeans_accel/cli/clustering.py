@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.pipeline import make_pipeline
 
 import kmeans_accel
 from kmeans_accel.cli import pictures, reports
-from kmeans_accel.cli.options import Output
+from kmeans_accel.cli.options import Fitting, Output
 from kmeans_accel.cli.sources import Source
 from kmeans_accel.cli.terminal import (
     counted,
@@ -33,6 +34,7 @@ def fit(
     source: Source,
     ks: list[int],
     parameters: Parameters,
+    minibatch: bool,
     truth: str | None,
     output: Output,
     model_path: Path | None,
@@ -43,6 +45,8 @@ def fit(
     if parameters["checkpoint"] and len(ks) > 1:
         raise ValueError("--checkpoint holds one fit, not a sweep. Give -k a single number.")
     source.require_safe([output.out, model_path, plot, parameters["checkpoint"]])
+    if minibatch:
+        parameters = _for_minibatch(parameters, ks)
     pictures.require_picture(plot)
     _require_output(output)
     with source.open() as table:
@@ -50,7 +54,7 @@ def fit(
         features = source.features(table, truth)
         scaler = source.scale(features)
         started = perf_counter()
-        curve, model = _fit(features, ks, parameters)
+        curve, model = _fit(features, ks, parameters, minibatch)
         seconds = perf_counter() - started
         _write(table, features, model.labels_, output)
     if model_path:
@@ -77,11 +81,13 @@ def fit(
     reports.say_input(features, scaled=bool(scaler))
     if curve:
         say(curve.reason, "")
-    reports.say_clusters(facts["sizes"], facts["centers"], features.columns)
+    say_clusters = reports.say_largest if issparse(features.X) else reports.say_clusters
+    say_clusters(facts["sizes"], facts["centers"], features.columns)
     iterations = counted(model.n_iter_, "iteration")
-    if model.refine:
+    if parameters.get("refine"):
         iterations = f"refined, then {iterations} to settle"
-    say(f"SSE {number(model.inertia_)}, {iterations}, {model.backend_}, {duration(seconds)}")
+    error = "Sum of 1 - cosine" if model.metric == "cosine" else "SSE"
+    say(f"{error} {number(model.inertia_)}, {iterations}, {model.backend_}, {duration(seconds)}")
     if features.truth:
         say("")
         reports.say_truth(facts["truth"])
@@ -118,7 +124,8 @@ def predict(
     _require_output(output)
     model = load(model_path)
     scaler, estimator = steps_of(model)
-    estimator.set_params(**parameters)
+    # Every model predicts within a `memory_limit`, though only KMeans has it as a parameter.
+    vars(estimator).update(parameters)
     # The columns are matched here, so the model is given a bare array.
     names = vars(scaler or estimator).pop("feature_names_in_", None)
     with source.open() as table:
@@ -141,11 +148,27 @@ def predict(
     return _say_written(output.out)
 
 
-def _fit(features: Features, ks: list[int], parameters: Parameters) -> tuple[Any, Any]:
+def _for_minibatch(parameters: Parameters, ks: list[int]) -> Parameters:
+    """The parameters that `MiniBatchKMeans` takes. It has its own default for `tol`."""
+    if len(ks) > 1:
+        raise ValueError("--minibatch fits a single k. Give -k a number.")
+    known = kmeans_accel.MiniBatchKMeans().get_params()
+    for name, value in parameters.items():
+        if name not in known and name != "refine" and value is not None:
+            raise ValueError(f"--{name.replace('_', '-')} does not go with --minibatch.")
+    if parameters["tol"] == Fitting.tol:
+        del known["tol"]
+    return {name: value for name, value in parameters.items() if name in known}
+
+
+def _fit(
+    features: Features, ks: list[int], parameters: Parameters, minibatch: bool
+) -> tuple[Any, Any]:
     """The sweep, if there are several k to choose from, and the model."""
     if len(ks) == 1:
         features.require_rows(ks[0])
-        model = kmeans_accel.KMeans(ks[0], verbose=shows_progress(), **parameters)
+        kind = kmeans_accel.MiniBatchKMeans if minibatch else kmeans_accel.KMeans
+        model = kind(ks[0], verbose=shows_progress(), **parameters)
         return None, model.fit(features.X, sample_weight=features.weights).set_params(verbose=0)
     curve = _sweep(features, ks, parameters)
     if curve.best_k is None:
@@ -156,7 +179,7 @@ def _fit(features: Features, ks: list[int], parameters: Parameters) -> tuple[Any
 
 def _sweep(features: Features, ks: list[int], parameters: Parameters) -> Any:
     features.require_rows(ks[0])
-    possible = [k for k in ks if k <= len(features.X)]
+    possible = [k for k in ks if k <= features.X.shape[0]]
     with working("Sweeping"):
         return kmeans_accel.sweep(
             features.X, possible, sample_weight=features.weights, **parameters

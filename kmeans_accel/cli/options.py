@@ -18,11 +18,14 @@ Data = Annotated[
     Argument(
         metavar="DATA",
         readable=False,
-        help="CSV or TSV (also .gz, or - for standard input), Parquet, .xlsx or .npy.",
+        help="CSV or TSV (also .gz, or - for standard input), Parquet, .xlsx, .npy or sparse .npz.",
     ),
 ]
 Plot = Annotated[Path | None, Option(metavar="PNG", help="Draw a picture here (or .svg, .pdf).")]
 Refine = Annotated[bool, Option(help="Move centres to where they help more, after Lloyd.")]
+Metric = Annotated[
+    str, Option(metavar="euclidean|cosine", help="With cosine, only each row's direction counts.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 

@@ -43,6 +43,7 @@ def draw(
     if X is not None:
         named = SimpleNamespace(
             predict=lambda _: model.labels_,
+            metric=model.metric,
             cluster_centers_=model.cluster_centers_,
             feature_names_in_=[printable(name) for name in columns],
         )

@@ -15,12 +15,13 @@ from kmeans_accel.files.features import Classes, Features
 # Past these, a printed table is of no use to a reader. `--json` has everything.
 _MOST_COLUMNS = 40
 _MOST_CLASSES = 40
+_LARGEST_CELLS = 4
 
 
 def input_facts(features: Features) -> dict[str, Any]:
     """What every JSON report says of its input."""
     return {
-        "n_rows": len(features.X),
+        "n_rows": features.X.shape[0],
         "columns": features.columns,
         "left_out": features.left_out,
         "n_missing": features.n_missing,
@@ -51,6 +52,18 @@ def say_clusters(sizes: NDArray[Any], centers: NDArray[Any], columns: Sequence[s
     say_table(["cluster", "size", *columns[:_MOST_COLUMNS]], rows)
     if len(columns) > _MOST_COLUMNS:
         say(f"Only the first {_MOST_COLUMNS} columns are shown; --json gives them all.")
+
+
+def say_largest(sizes: NDArray[Any], centers: NDArray[Any], columns: Sequence[str]) -> None:
+    """For sparse rows, whose first columns say nothing."""
+
+    def largest(center: NDArray[Any]) -> str:
+        (filled,) = center.nonzero()
+        order = filled[np.argsort(-np.abs(center[filled]), kind="stable")[:_LARGEST_CELLS]]
+        return ", ".join(f"{columns[column]} {number(center[column])}" for column in order)
+
+    rows = ([str(j), f"{size:,}", largest(centers[j])] for j, size in enumerate(sizes))
+    say_table(["cluster", "size", "largest values of the centre"], rows)
 
 
 def truth_facts(truth: Classes, labels: NDArray[Any], k: int) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.preprocessing import StandardScaler
 
 from kmeans_accel.atomic import require_writable
@@ -17,6 +18,7 @@ from kmeans_accel.backends.protocol import center_dtype
 from kmeans_accel.cli.options import Choice, Format
 from kmeans_accel.cli.terminal import working
 from kmeans_accel.files import Features, Reading, Table, choose_features, open_table
+from kmeans_accel.files.sparse import SparseTable
 from kmeans_accel.files.table import folded
 from kmeans_accel.spool import new_array, row_blocks
 
@@ -62,6 +64,13 @@ class Source:
 
         `default` also gives the order, if the options name the same columns.
         """
+        if isinstance(table, SparseTable):
+            for option, value in (asdict(self.choice) | {"truth": truth}).items():
+                if value:
+                    raise ValueError(
+                        f"--{option} does not apply to the sparse rows of {self.path}."
+                    )
+            return table.features()
         columns: Sequence[str] | None = _names(self.choice.columns, table)
         if not columns or (default and {*map(folded, columns)} == {*map(folded, default)}):
             columns = default
@@ -79,6 +88,8 @@ class Source:
                     scaler.partial_fit(features.X[rows], sample_weight=weights)
             features.X = self.scaled(features.X, scaler)
             return scaler
+        if issparse(features.X):
+            return None
         shares = features.variance_shares()
         if len(shares) > 1 and shares.max() >= _DOMINANT_SHARE:
             features.notes.append(
@@ -89,6 +100,10 @@ class Source:
 
     def scaled(self, X: NDArray[Any], scaler: StandardScaler) -> NDArray[Any]:
         """The scaled rows. They take the place of X if it is ours to change."""
+        if issparse(X):
+            raise ValueError(
+                "The model was fitted with --scale, which does not apply to sparse rows."
+            )
         dtype = center_dtype(X.dtype)
         fits = X.flags.writeable and X.dtype == dtype
         scaled = X if fits else new_array(X.shape, dtype, self.most_bytes)

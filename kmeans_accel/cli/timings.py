@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from scipy.sparse import issparse
+
 from kmeans_accel.cli import reports
 from kmeans_accel.cli.sources import Source
 from kmeans_accel.cli.terminal import duration, number, say, say_json, say_table, working
@@ -19,6 +21,8 @@ def bench(
 ) -> None:
     with source.open() as table:
         features = source.features(table)
+    if issparse(features.X):
+        raise ValueError("bench times dense rows only. For sparse rows, fit reports its time.")
     features.require_rows(k)
     scaler = source.scale(features)
     with working("Timing"):

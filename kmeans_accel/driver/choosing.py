@@ -21,6 +21,8 @@ _STEEP = 0.4
 _CLEAR = 1.05
 _STANDARD_ERRORS = 3.0
 _SAMPLE_ROWS = 2000
+# The sample is dense even if the rows are not, so very wide rows give fewer.
+_SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 1 << 22, 16
 _SAMPLE_ROWS_PER_CLUSTER = 30
 # Small samples of noise vary most and cost least, so up to this many are drawn of each kind.
 _MAX_SAMPLES = 5
@@ -35,6 +37,14 @@ class Curve(NamedTuple):
     """The SSE at k = 1."""
     n: float
     """The number of rows: see `counted_rows`."""
+
+
+class Shape(NamedTuple):
+    """A sample along its principal axes, in units of the largest standard deviation."""
+
+    spreads: Floats
+    mean: Floats | None
+    """Only angles depend on it."""
 
 
 class Choice(NamedTuple):
@@ -63,7 +73,9 @@ def elbow(curve: Curve) -> int | None:
     return int(ks[depths.argmax()]) if depths.max() > 0 else None
 
 
-def choose(curve: Curve, rows: Rows, prepare: Prepare, random_state: RandomState) -> Choice:
+def choose(
+    curve: Curve, rows: Rows, prepare: Prepare, random_state: RandomState, angular: bool
+) -> Choice:
     """The k that stands out, if it lies inside the range and its clusters beat those of noise."""
     if not curve.total:
         return Choice(None, "All rows are equal.")
@@ -83,7 +95,7 @@ def choose(curve: Curve, rows: Rows, prepare: Prepare, random_state: RandomState
     size = min(_effective_rows(rows), max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * k))
     size = max(size, _LEAST_CLUSTER_SIZE * k)
     noise = _noise_separation(
-        _principal_spreads(rows, random_state), size, k, prepare, random_state
+        _shape_of(rows, random_state, angular), size, k, prepare, random_state
     )
     lead = (curve.total / float(sse[corner or peak]) - 1) / noise
     clear = lead > _CLEAR * math.exp(_STANDARD_ERRORS / math.sqrt(size))
@@ -118,27 +130,36 @@ def _last_corner(ks: Indices, sse: Floats, peak: int) -> int | None:
 
 
 def _noise_separation(
-    spreads: Floats, size: int, k: int, prepare: Prepare, random_state: RandomState
+    shape: Shape, size: int, k: int, prepare: Prepare, random_state: RandomState
 ) -> float:
     """The most that k clusters of uniform or Gaussian noise explain, over the SSE they leave."""
     separations = []
     for _ in range(min(_MAX_SAMPLES, math.ceil(_SAMPLE_ROWS / size))):
         for draw in random_state.uniform, random_state.normal:
-            noise = draw(size=(size, len(spreads)))
-            noise *= spreads / noise.std(axis=0)
+            noise = draw(size=(size, len(shape.spreads)))
+            noise *= shape.spreads / noise.std(axis=0)
+            if shape.mean is not None:
+                noise += shape.mean - noise.mean(axis=0)
             layouts = search_layouts(prepare(noise, None), [k], random_state, waves=0)
             separations.append(layouts[1].sse / layouts[k].sse - 1)
     return max(separations)
 
 
-def _principal_spreads(rows: Rows, random_state: RandomState) -> Floats:
-    """The relative standard deviations along the principal axes of a sample."""
-    uniforms = (np.arange(_SAMPLE_ROWS) + random_state.random_sample(_SAMPLE_ROWS)) / _SAMPLE_ROWS
-    drawn, counts = np.unique(rows.seeder().draw(uniforms), return_counts=True)
-    sample = rows.to_host(rows.take(drawn)).astype(np.float64)
-    sample -= np.average(sample, axis=0, weights=counts)
-    spreads = np.linalg.svd(sample * np.sqrt(counts)[:, None], compute_uv=False)
-    return spreads / spreads[0] if spreads[0] else np.ones(1)
+def _shape_of(rows: Rows, random_state: RandomState, angular: bool) -> Shape:
+    count = min(_SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS // rows.shape[1]))
+    uniforms = (np.arange(count) + random_state.random_sample(count)) / count
+    sample = rows.to_host(rows.take(rows.seeder().draw(uniforms))).astype(np.float64)
+    mean = sample.mean(axis=0)
+    sample -= sample[0].copy()
+    _, spreads, axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)
+    if not spreads[0]:
+        return Shape(np.ones(1), None)
+    if not angular:
+        return Shape(spreads / spreads[0], None)
+    # What the axes leave of the mean goes into one more column, which does not vary.
+    along = axes @ mean
+    place = np.append(along, np.linalg.norm(mean - along @ axes)) * count**0.5
+    return Shape(np.append(spreads, 0) / spreads[0], place / spreads[0])
 
 
 def _effective_rows(rows: Rows) -> int:

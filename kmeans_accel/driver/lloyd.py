@@ -56,11 +56,11 @@ def lloyd(
     for _ in range(stopping.max_iter):
         started = perf_counter()
         totals = partition.assign(centers)
-        previous, centers = centers, totals.means.astype(rows.dtype)
-        refilled = np.count_nonzero(totals.sizes) < len(centers) and _refill(
-            rows, partition, totals, centers
-        )
-        shift = _squared_shift(previous, centers)
+        previous, (centers, shift) = centers, _step(rows, centers, totals)
+        refilled = False
+        if np.count_nonzero(totals.sizes) < len(centers):
+            refilled = _refill(rows, partition, totals, centers)
+            shift = squared_shift(previous, centers)
         history.append(Iteration(totals.moved, shift, perf_counter() - started))
         if observe:
             observe(history[-1])
@@ -88,7 +88,15 @@ def best_of(fits: Iterable[Fit]) -> Fit:
     return best
 
 
-def _squared_shift(previous: Array, centers: Array) -> float:
+def _step(rows: Rows, previous: Array, totals: Totals) -> tuple[Array, float]:
+    """The means as centres, and how far they are from the previous ones."""
+    if totals.step:
+        return totals.step()
+    centers = totals.means.astype(rows.dtype)
+    return centers, squared_shift(previous, centers)
+
+
+def squared_shift(previous: Array, centers: Array) -> float:
     step = centers.astype(np.float64)
     step -= np.asarray(previous, like=step)
     return float(np.einsum("ij,ij->", step, step))

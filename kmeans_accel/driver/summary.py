@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.protocol import Floats, Indices, Rows
 from kmeans_accel.driver.lloyd import Stopping, lloyd
 
-Prepare: TypeAlias = Callable[[NDArray[Any], Floats | None], Rows]
-"""Hands a small host array and its weights to a backend."""
+Prepare: TypeAlias = Callable[[NDArray[Any], Floats | None], Any]
+"""Hands a small host array and its weights to a backend, and returns its `WholeRows`."""
 
 # Cells for each cluster. With fewer than the least, their borders would decide the search.
 _CELLS_PER_CLUSTER = 64
 _LEAST_CELLS_PER_CLUSTER = 24
 _LEAST_CLUSTERS = 32
 _LEAST_ROWS_PER_CELL = 8
+# Wider rows are most likely sparse, and their stand-ins, which are dense, would outweigh them.
+_MOST_COLUMNS = 4096
 # Among many columns, cells around single rows are very uneven. Two iterations round them out.
 _ROUNDING = Stopping(max_iter=2, shift=0.0)
 
@@ -32,7 +34,7 @@ def summarize(
     """
     batches = max(k, _LEAST_CLUSTERS)
     size = min(_CELLS_PER_CLUSTER, rows.shape[0] // (batches * _LEAST_ROWS_PER_CELL))
-    if size < _LEAST_CELLS_PER_CLUSTER:
+    if size < _LEAST_CELLS_PER_CLUSTER or rows.shape[1] > _MOST_COLUMNS:
         return rows, 0.0
     seeds = rows.take(_spread_rows(rows, random_state.random_sample((batches, size))))
     cells = lloyd(rows, rows.partition(len(seeds)), seeds, _ROUNDING)

@@ -18,6 +18,7 @@ from kmeans_accel.atomic import PathLike
 from kmeans_accel.backends.choice import is_dask, prepare
 from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Array, Job, Rows, center_dtype
+from kmeans_accel.backends.spherical import unit_centers
 from kmeans_accel.estimators.inputs import as_centers, as_rows, as_weights, naming_columns
 from kmeans_accel.estimators.parameters import check_parameters
 
@@ -29,6 +30,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
     backend: str
     n_threads: int | None
+    metric: str
     memory_limit: int | str | None = None
     cluster_centers_: NDArray[Any]
 
@@ -48,6 +50,8 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         model = cls(**{"n_clusters": len(array), "init": array.copy(), **parameters})
         check_parameters(cls.__name__, vars(model))
         model._record_features(centers)
+        if model.metric == "cosine":
+            array = unit_centers(array, model.n_threads)
         model.cluster_centers_ = array
         return model
 
@@ -56,11 +60,11 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         return self._ask(X, None, lambda rows, centers: rows.nearest(centers))
 
     def transform(self, X: ArrayLike) -> Array:
-        """The Euclidean distance from each row to each centre, of shape (n, n_clusters)."""
+        """The Euclidean distance from each row to each centre, or 1 - cosine for that metric."""
         return self._ask(X, None, lambda rows, centers: rows.transform(centers))
 
     def score(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the weighted sum of squared distances to the nearest centres."""
+        """Minus the weighted sum of squared distances to the nearest centres, or of 1 - cosine."""
         return -self._ask(X, sample_weight, lambda rows, centers: rows.inertia(centers))
 
     def save(self, path: PathLike) -> None:
@@ -78,10 +82,19 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """Check new rows against the fit, and make one pass over them."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        array = as_rows(X)
+        centers = self._centers_for(X, array)
+        weights = as_weights(sample_weight, array.shape[0])
+        job = Job(len(centers), fitting=False, metric=self.metric)
+        with naming_columns(X):
+            rows = prepare(array, weights, job, self.backend, self.n_threads, self.memory_limit)
+            return question(rows, centers)
+
+    def _centers_for(self, X: ArrayLike, array: Array) -> NDArray[Any]:
+        """The fitted centres, if X, whose checked rows are `array`, has their columns."""
         # Programs do assign to `cluster_centers_`, and the kernels trust its shape.
         centers = as_rows(on_host(self.cluster_centers_))
         centers = np.ascontiguousarray(centers, center_dtype(centers.dtype))
-        array = as_rows(X)
         if _has_columns(X) or hasattr(self, "feature_names_in_"):
             named = _header(X) if _has_columns(X) else array
             validate_data(self, named, reset=False, skip_check_array=True)
@@ -90,11 +103,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
                 f"X has {array.shape[1]} features, but {type(self).__name__} "
                 f"is expecting {centers.shape[1]} features as input."
             )
-        weights = as_weights(sample_weight, array.shape[0])
-        job = Job(len(centers), fitting=False)
-        with naming_columns(X):
-            rows = prepare(array, weights, job, self.backend, self.n_threads, self.memory_limit)
-            return question(rows, centers)
+        return centers
 
     def _record_features(self, X: Any) -> None:
         """Set `n_features_in_`, and `feature_names_in_` if X has names."""
@@ -122,6 +131,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
         return tags
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from kmeans_accel.atomic import PathLike, replacing, require_writable
 from kmeans_accel.backends.choice import is_dask
@@ -129,7 +130,7 @@ def _describe(value: Any) -> Any:
         return hashlib.sha256(_as_json(value.get_state(legacy=False)).encode()).hexdigest()
     if callable(value):
         return getattr(value, "__qualname__", type(value).__qualname__)
-    array = np.asarray(on_host(value), np.float64)
+    array = np.asarray(value.toarray() if issparse(value) else on_host(value), np.float64)
     return _digest(array.reshape(len(array), -1))
 
 
@@ -139,6 +140,10 @@ def _digest(X: Array, step_bytes: int = _HASHED_BYTES) -> str:
         import dask
 
         digests = dask.compute(*map(dask.delayed(_digest), X.to_delayed().ravel()))
+        return hashlib.sha256(repr(digests).encode()).hexdigest()
+    if issparse(X):
+        parts = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False), X.data
+        digests = [X.shape, *(_digest(part[:, None]) for part in parts)]
         return hashlib.sha256(repr(digests).encode()).hexdigest()
     dtype = X.dtype.newbyteorder("=")
     digest = hashlib.sha256(f"{dtype} {X.shape[0]} {X.shape[1]}".encode())

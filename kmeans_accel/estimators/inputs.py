@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from scipy.sparse import csr_array, issparse
 from sklearn.utils import check_array
 
 from kmeans_accel.backends.cells import CellError, largest_safe_value
@@ -15,6 +16,7 @@ from kmeans_accel.backends.protocol import Array, Floats
 from kmeans_accel.backends.sliced import Sliced, is_sliced
 
 _NUMBER_KINDS = "biuf"
+_MOST_SPARSE_COLUMNS = 2**31 - 1
 _NOT_NUMBERS = "Column {!r} of X holds text or dates, not numbers. Drop or encode it."
 
 
@@ -22,9 +24,11 @@ def as_rows(X: Any) -> Array:
     """X as a non-empty 2-D array of real numbers, in its own dtype and uncopied if it is one.
 
     It is a CuPy array if X is on a GPU, a Dask array for Dask's, `Sliced` for an array that is read
-    by slices, and otherwise a NumPy array.
+    by slices, a CSR array for sparse X, and otherwise a NumPy array.
     """
     if not isinstance(X, np.ndarray):
+        if issparse(X):
+            return _as_csr(X)
         if is_on_device(X):
             return _check_rows(as_cupy(X))
         if is_dask(X):
@@ -33,6 +37,25 @@ def as_rows(X: Any) -> Array:
             return _check_rows(Sliced(X))
     if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype.kind not in _NUMBER_KINDS:
         X = _convert(X)
+    return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
+
+
+def _as_csr(X: Any) -> Array:
+    """With rising columns and no repeats. It shares X's arrays only if they need no change."""
+    _check_rows(X)
+    if X.shape[1] > _MOST_SPARSE_COLUMNS:
+        raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {_MOST_SPARSE_COLUMNS:,}.")
+    # New objects, because checks rewrite attributes, and kernels must not trust cached flags.
+    if X.format in ("csr", "csc", "bsr"):
+        X = type(X)((X.data, X.indices, X.indptr), X.shape)
+        try:
+            X.check_format(full_check=True)
+        except ValueError as error:
+            raise ValueError(f"X is not a valid sparse matrix: {error}.") from None
+    X = csr_array(X)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
     return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
 
 
@@ -52,7 +75,7 @@ def _as_dask_array(X: Any) -> Array:
 
 
 def _check_rows(X: Array) -> Array:
-    if X.ndim != 2 or not X.size:
+    if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"Expected a 2D array with rows and columns, got shape {X.shape}.")
     if X.dtype.kind not in _NUMBER_KINDS:
         raise ValueError(f"X holds {X.dtype}, which is not supported. Convert it to float32.")
@@ -110,7 +133,8 @@ def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
 
 def as_centers(centers: Any, dtype: DTypeLike, name: str) -> NDArray[Any]:
     """A C-ordered host copy of centres that a caller gave."""
-    array = np.array(as_rows(on_host(centers)), dtype=dtype, order="C")
+    array = as_rows(on_host(centers))
+    array = np.array(array.toarray() if issparse(array) else array, dtype=dtype, order="C")
     if not max(array.max(), -array.min()) <= np.float64(largest_safe_value(array.shape, None)):
         raise ValueError(f"{name} has a value that is NaN, infinite or too large to square.")
     return array

@@ -1,7 +1,7 @@
 """The `KMeans` estimator."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -11,36 +11,28 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from kmeans_accel.atomic import PathLike
-from kmeans_accel.backends.choice import is_dask, prepare
+from kmeans_accel.backends.choice import prepare
 from kmeans_accel.backends.memory import as_bytes
 from kmeans_accel.backends.protocol import Array, Floats, Job, Rows
 from kmeans_accel.driver.lloyd import Fit, Stopping, best_run
 from kmeans_accel.driver.moves import Moves
 from kmeans_accel.driver.refine import refine
 from kmeans_accel.driver.resume import Journal, Resumable
-from kmeans_accel.driver.scalable import scalable_centers
-from kmeans_accel.driver.seeding import SEEDINGS
-from kmeans_accel.estimators.base import CentersModel
 from kmeans_accel.estimators.inputs import (
     as_rows,
-    as_start,
     as_weights,
     naming_columns,
-    read_only,
     require_enough_rows,
 )
 from kmeans_accel.estimators.parameters import check_parameters
 from kmeans_accel.estimators.progress import progress_bar
+from kmeans_accel.estimators.starts import Clusterer
 
-# What n_init="auto" means for starts that are much worse than k-means++ on average.
-_RANDOM_RESTARTS = 10
-# k-means++ makes a pass for each centre, which is too many for data larger than this.
-_PLUSPLUS_BYTES = 2 * 10**9
 # Parameters that a fit may change and still go on from its checkpoint.
 _INCIDENTAL = "verbose", "copy_x", "algorithm", "backend", "n_threads", "memory_limit", "checkpoint"
 
 
-class KMeans(CentersModel):
+class KMeans(Clusterer):
     """Exact k-means clustering, with scikit-learn's interface.
 
     Parameters
@@ -70,6 +62,9 @@ class KMeans(CentersModel):
     n_threads : int or None, default=None
         The most CPU threads to use. By default, as many as the CPU quota, the affinity mask and
         `OMP_NUM_THREADS` allow. The result does not depend on it.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        With "cosine" only the rows' directions count: centres have unit length, and `inertia_` is
+        the weighted sum of 1 - cosine. A row of zeros adds nothing and gets label 0.
     refine : bool, default=False
         After the best run, move centres from where they help least to where the error is largest,
         for as long as that pays, and run once more. The inertia is never higher than without it.
@@ -112,6 +107,7 @@ class KMeans(CentersModel):
         algorithm: str = "lloyd",
         backend: str = "auto",
         n_threads: int | None = None,
+        metric: str = "euclidean",
         refine: bool = False,
         memory_limit: int | str | None = None,
         checkpoint: PathLike | None = None,
@@ -127,6 +123,7 @@ class KMeans(CentersModel):
         self.algorithm = algorithm
         self.backend = backend
         self.n_threads = n_threads
+        self.metric = metric
         self.refine = refine
         self.memory_limit = memory_limit
         self.checkpoint = checkpoint
@@ -137,7 +134,7 @@ class KMeans(CentersModel):
         array = as_rows(X)
         require_enough_rows(array.shape[0], self.n_clusters)
         weights = as_weights(sample_weight, array.shape[0])
-        job = Job(int(self.n_clusters), fitting=True)
+        job = Job(int(self.n_clusters), fitting=True, metric=self.metric)
         count, seed, journal = self._n_runs(), self.random_state, None
         if self.checkpoint is not None:
             journal = self._journal(self.checkpoint, array, weights, count)
@@ -148,7 +145,7 @@ class KMeans(CentersModel):
         stopping = Stopping.scaled_to(rows, self.max_iter, self.tol)
         with progress_bar(bool(self.verbose)) as observe:
             random_state = check_random_state(seed)
-            starts = partial(self._starts, array, rows, job, random_state)
+            starts = partial(self._starts, array, rows, job.n_clusters, random_state)
             moves: Callable[[Rows, np.random.RandomState], Moves] = Moves
             if journal:
                 work = Resumable(rows, stopping, journal, observe)
@@ -161,55 +158,6 @@ class KMeans(CentersModel):
         self._record_features(X)
         self._record_fit(rows, fit)
         return self
-
-    def fit_predict(
-        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
-    ) -> Array:
-        """Fit, and return `labels_`."""
-        return self.fit(X, sample_weight=sample_weight).labels_
-
-    def fit_transform(
-        self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None
-    ) -> Array:
-        """Fit, and return the distance from each row to each centre."""
-        return self.fit(X, sample_weight=sample_weight).transform(X)
-
-    def _n_runs(self) -> int:
-        named = self.init if isinstance(self.init, str) else None
-        if isinstance(self.n_init, str):
-            return _RANDOM_RESTARTS if named == "random" or callable(self.init) else 1
-        if named is None and not callable(self.init) and self.n_init > 1:
-            warnings.warn(
-                "Explicit initial center position passed: performing only one init in "
-                f"{type(self).__name__} instead of n_init={self.n_init}.",
-                RuntimeWarning,
-                stacklevel=3,
-            )
-            return 1
-        return 1 if named == "first" else self.n_init
-
-    def _init_for(self, X: Array) -> Any:
-        """`init`, with "auto" decided: by the data's size, and never by the free memory."""
-        if not isinstance(self.init, str) or self.init != "auto":
-            return self.init
-        most = min(_PLUSPLUS_BYTES, as_bytes(self.memory_limit) or _PLUSPLUS_BYTES)
-        return "k-means||" if is_dask(X) or X.nbytes > most else "k-means++"
-
-    def _starts(
-        self, X: Array, rows: Rows, job: Job, random_state: np.random.RandomState, count: int
-    ) -> Iterator[Array]:
-        k, d, init = int(self.n_clusters), rows.shape[1], self._init_for(X)
-        # A cluster's client may have no GPU, and the few rows that k-means|| draws need none.
-        few = partial(prepare, job=job, backend="cpu", n_threads=self.n_threads)
-        for _ in range(count):
-            if callable(init):
-                yield as_start(init(read_only(X), k, random_state=random_state), k, d, rows.dtype)
-            elif not isinstance(init, str):
-                yield as_start(init, k, d, rows.dtype)
-            elif init == "k-means||":
-                yield scalable_centers(rows, k, random_state, few)
-            else:
-                yield rows.take(SEEDINGS[init](rows, k, random_state))
 
     def _journal(self, path: PathLike, X: Array, weights: Floats | None, count: int) -> Journal:
         from kmeans_accel.estimators.checkpoint import Checkpoint

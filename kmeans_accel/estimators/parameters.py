@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeans_accel.backends.choice import BACKENDS
+from kmeans_accel.backends.choice import BACKENDS, METRICS
 from kmeans_accel.backends.gpu.arrays import is_on_device
 from kmeans_accel.backends.memory import as_bytes
 from kmeans_accel.driver.seeding import INITS
@@ -39,6 +39,9 @@ def _whole_from(least: int) -> Rule:
 
 _NONE = Rule("None", lambda value: value is None)
 _FLAG = Rule("a bool", lambda value: isinstance(value, bool | np.bool_))
+_NOT_NEGATIVE = Rule(
+    "a number of at least 0", lambda value: isinstance(value, Real) and float(value) >= 0
+)
 _CENTERS = Rule(
     "an array or a callable",
     lambda value: (
@@ -55,14 +58,20 @@ _RULES = {
     "n_init": _one_of(["auto"]) | _whole_from(1),
     "n_local_trials": _NONE | _whole_from(1),
     "max_iter": _whole_from(1),
-    "tol": Rule("a number of at least 0", lambda tol: isinstance(tol, Real) and float(tol) >= 0),
+    "tol": _NOT_NEGATIVE,
     "verbose": _whole_from(0) | _FLAG,
     "random_state": _NONE | _whole_from(0) | _GENERATOR,
     "copy_x": _FLAG,
     "algorithm": _one_of(["lloyd", "elkan"]),
     "backend": _one_of(BACKENDS),
     "n_threads": _NONE | _whole_from(1),
+    "metric": _one_of(METRICS),
     "refine": _FLAG,
+    "batch_size": _one_of(["auto"]) | _whole_from(1),
+    "compute_labels": _FLAG,
+    "max_no_improvement": _NONE | _whole_from(0),
+    "init_size": _NONE | _whole_from(1),
+    "reassignment_ratio": _NOT_NEGATIVE,
     "memory_limit": _NONE
     | Rule('a number of bytes or text such as "2GB"', lambda size: as_bytes(size) is not None),
     "checkpoint": _NONE | Rule("a path", lambda path: isinstance(path, str | os.PathLike)),

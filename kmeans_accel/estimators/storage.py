@@ -22,6 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 import kmeans_accel
 from kmeans_accel.atomic import PathLike, replacing
 from kmeans_accel.backends.gpu.arrays import on_host
+from kmeans_accel.estimators.inputs import as_centers
 
 FORMAT = "kmeans-accel model"
 VERSION = 1
@@ -31,7 +32,7 @@ MAX_UNPACKED_BYTES = 8 << 30
 MAX_HEADER_BYTES = 64 << 20
 # Deflate packs zeros 1,000 to 1. Files that `save` writes are not packed at all.
 _MAX_PACKING = 100
-_ESTIMATORS = ("KMeans",)
+_ESTIMATORS = ("KMeans", "MiniBatchKMeans")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -61,6 +62,8 @@ def save(model: Any, path: PathLike, columns: Sequence[str] | None = None) -> No
         d = scaler.n_features_in_
         arrays["mean"] = np.asarray(scaler.mean_ if scaler.with_mean else np.zeros(d), np.float64)
         arrays["scale"] = np.asarray(scaler.scale_ if scaler.with_std else np.ones(d), np.float64)
+    if getattr(estimator, "_masses", None) is not None:
+        arrays["masses"] = estimator._masses
     parameters: dict[str, Any] = {}
     known = getattr(kmeans_accel, kinds[0])().get_params()
     for name, value in estimator.get_params().items():
@@ -69,7 +72,7 @@ def save(model: Any, path: PathLike, columns: Sequence[str] | None = None) -> No
         if value is None or np.isscalar(value):
             parameters[name] = value.item() if isinstance(value, np.generic) else value
         elif name == "init" and not callable(value):
-            arrays["init"] = np.asarray(on_host(value), arrays["centers"].dtype)
+            arrays["init"] = as_centers(value, arrays["centers"].dtype, "init")
     parameters["n_clusters"] = len(arrays["centers"])
     names = getattr(model, "feature_names_in_", None) if columns is None else columns
     d = arrays["centers"].shape[1]
@@ -166,6 +169,10 @@ def _rebuild(header: dict[str, Any], arrays: Arrays) -> Any:
     k, d = model.cluster_centers_.shape
     if model.n_clusters != k:
         raise ValueError("its n_clusters does not match its centres")
+    if (masses := arrays.get("masses")) is not None:
+        if masses.shape != (k,) or not ((masses >= 0) & (masses < np.inf)).all():
+            raise ValueError("its masses do not match its centres")
+        model._masses = masses.astype(np.float64)
     if "mean" in arrays or "scale" in arrays:
         first = _scaler(arrays["mean"], arrays["scale"], d)
         model = make_pipeline(first, model)

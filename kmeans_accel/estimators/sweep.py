@@ -108,7 +108,7 @@ def sweep(
     settings = _as_settings(options)
     array = as_rows(X)
     weights = as_weights(sample_weight, array.shape[0])
-    job = Job(min(int(wanted[-1]), array.shape[0]), fitting=True)
+    job = Job(min(int(wanted[-1]), array.shape[0]), fitting=True, metric=settings.metric)
     with naming_columns(X):
         rows = prepare(
             array, weights, job, settings.backend, settings.n_threads, settings.memory_limit
@@ -124,7 +124,7 @@ def sweep(
     def fresh_fit(k: int) -> Fit:
         model = KMeans(k, **options)
         seed = check_random_state(model.random_state)
-        return best_run(rows, model._starts(array, rows, job, seed, model._n_runs()), stopping)
+        return best_run(rows, model._starts(array, rows, k, seed, model._n_runs()), stopping)
 
     rival = None if settings.init == settings.n_init == "auto" else fresh_fit
     fitted = sorted({1, *wanted.tolist()})
@@ -134,7 +134,7 @@ def sweep(
     curve = Curve(
         wanted, np.array([found[k].sse for k in wanted]), found[1].sse, counted_rows(rows)
     )
-    best_k, reason = choose(curve, rows, prepare_small, random_state)
+    best_k, reason = choose(curve, rows, prepare_small, random_state, job.metric == "cosine")
     return Sweep(
         ks=wanted,
         sse=curve.sse,

@@ -95,7 +95,7 @@ def _seed(
 ) -> Array:
     job, model = Job(k, fitting=True), KMeans(k, init=init, n_threads=threads)
     rows = prepare(X, weights, job, backend, threads)
-    return rows.to_host(next(model._starts(X, rows, job, np.random.RandomState(seed), 1)))
+    return rows.to_host(next(model._starts(X, rows, k, np.random.RandomState(seed), 1)))
 
 
 def _best_time(run: Callable[[], Any]) -> float:

@@ -67,8 +67,8 @@ class Features:
             return np.nan_to_num(spread / spread.sum())
 
     def require_rows(self, k: int) -> None:
-        if len(self.X) < k:
-            raise ValueError(f"-k is {k:,}, but the table has only {len(self.X):,} complete rows.")
+        if (n := self.X.shape[0]) < k:
+            raise ValueError(f"-k is {k:,}, but the table has only {n:,} complete rows.")
 
 
 def choose_features(

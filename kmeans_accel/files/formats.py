@@ -13,17 +13,18 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from kmeans_accel.atomic import PathLike
+from kmeans_accel.files.sparse import SparseTable
 from kmeans_accel.files.table import Reading, Table, connect
 from kmeans_accel.files.text import TextTable
 from kmeans_accel.files.typed import ArrayTable, ParquetTable
 from kmeans_accel.files.workbook import WorkbookTable
 
-_UNREAD = ".xls", ".xlsb", ".ods", ".numbers", ".npz", ".zip", ".bz2", ".xz", ".zst", ".json"
+_UNREAD = ".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".zst", ".json"
 
 
 @contextmanager
 def open_table(path: PathLike, reading: Reading | None = None) -> Iterator[Table]:
-    """The table in a Parquet, `.xlsx`, `.npy` or text file, or on standard input if `path` is "-".
+    """The table in a Parquet, `.xlsx`, `.npy`, `.npz` or text file, or on standard input for "-".
 
     Its temporary files last as long as the block. A `ValueError` names what is wrong with a file.
     """
@@ -51,6 +52,8 @@ def _open(path: Path, folder: Path, database: duckdb.DuckDBPyConnection, reading
     if ending in (".parquet", ".pq"):
         path.open("rb").close()
         return ParquetTable(path, database, reading)
+    if ending == ".npz":
+        return SparseTable(path, database, reading)
     if ending == ".npy":
         return ArrayTable(path, database, reading)
     if ending in (".xlsx", ".xlsm"):

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from kmeans_accel import KMeans, k_means, kmeans_plusplus
+from kmeans_accel import KMeans, MiniBatchKMeans, k_means, kmeans_plusplus
 from tests.estimators.checks import WIDTHS, blobs, fit_bits
 
 
@@ -113,11 +113,12 @@ def test_outputs_have_scikit_learns_dtypes(dtype):
 
 
 @parametrize_with_checks(
-    [KMeans(n_clusters=2, max_iter=5, n_init=2)],
+    [kind(n_clusters=2, max_iter=5, n_init=2) for kind in (KMeans, MiniBatchKMeans)],
     expected_failed_checks=lambda estimator: {
-        "check_sample_weight_equivalence_on_dense_data": (
+        f"check_sample_weight_equivalence_on_{form}_data": (
             "Weighted and repeated rows draw different starts, in scikit-learn's KMeans too."
         )
+        for form in ("dense", "sparse")
     },
 )
 def test_scikit_learns_estimator_check_passes(estimator, check):

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from kmeans_accel.backends.cosine import ALIGNED
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import U8, helper
-from kmeans_accel.backends.cpu.simd import absolute, full, multiply_add, total
+from kmeans_accel.backends.cpu.operations import lowest_bit, present
+from kmeans_accel.backends.cpu.simd import absolute, bits, full, multiply_add, total
 from kmeans_accel.backends.cpu.source import Source, cell, cells, prefetch_cells, row_address
 
 
@@ -32,6 +34,16 @@ def distance(source: Source, row: U8, centers: Source, j: int) -> Any:
 def defined_distance(source: Source, row: U8, centers: Source, j: int) -> Any:
     """The squared distance as it is defined: in column order, with no fused multiply-add."""
     center = row_address(centers, j)
+    if present(source.scales):
+        cosine = 0.0
+        for start in range(0, source.d, LANES):
+            filled = bits(cells(source, row, start) != 0)
+            while filled:
+                column = start + lowest_bit(filled)
+                filled &= filled - 1
+                cosine += cell(source, row, column) * cell(centers, center, column)
+        if cosine < ALIGNED:
+            return 2 - 2 * cosine
     result = 0.0
     for column in range(source.d):
         gap = cell(source, row, column) - cell(centers, center, column)

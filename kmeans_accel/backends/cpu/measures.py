@@ -49,6 +49,8 @@ def moments(team: Team, source: Source) -> Moments:
     width, block_rows = padded(d, LANES), max(_BLOCK, pieces(n, _MOMENT_BLOCKS))
     origin = np.zeros(width)
     origin[:d] = source.array[0]
+    if source.scales is not None:
+        origin *= source.scales[0]
     sums = np.zeros((pieces(n, block_rows), 2, width))
     job = _MomentsJob(source=source, origin=origin, width=width, block_rows=block_rows, sums=sums)
     team.run(_add_moments, job, len(sums), block_rows * distance_cost(d), source.buffer_size)

@@ -1,5 +1,6 @@
 """The CPU's `Partition`: a path's labels, and the sums that follow them."""
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,61 @@ def _largest(values: Floats, count: int) -> Indices:
     return reaching[np.argsort(-values[reaching], kind="stable")[:count]]
 
 
-class CpuPartition:
+class HostPartition(ABC):
+    """What follows from labels and each row's distances, for dense and sparse rows alike."""
+
+    _source: Any
+    _weights: Floats | None
+    _labels: I32
+    _k: int
+    _roughness = 1.0
+    """The error of `_distances`, over that of a plain sum of squares."""
+
+    def farthest(self, count: int) -> Outliers:
+        rough = self._distances()
+        if self._weights is not None:
+            rough[self._weights == 0] = 0
+        rows = _nearly_largest(rough, count, self._roughness * (self._source.d + 2) * 2.0**-50)
+        distances = self._defined_distances(rows)
+        order = _largest(distances, count)
+        return Outliers(rows[order], self._labels[rows[order]].astype(np.int64), distances[order])
+
+    def errors(self) -> Floats:
+        return self._by_cluster(self._distances())
+
+    def removal_costs(self) -> Floats:
+        return self._by_cluster(np.maximum(self._runners_up() - self._distances(), 0))
+
+    def labels(self) -> I32:
+        return self._labels[: self._source.n]
+
+    @abstractmethod
+    def _distances(self) -> Floats: ...
+
+    @abstractmethod
+    def _defined_distances(self, rows: Indices) -> Floats: ...
+
+    @abstractmethod
+    def _runners_up(self) -> Floats: ...
+
+    def _require_shape(self, centers: Array) -> None:
+        if centers.shape != (self._k, self._source.d):
+            raise ValueError(f"Expected {self._k} × {self._source.d} centres, not {centers.shape}.")
+
+    def _donors(self, outliers: Outliers) -> tuple[I32, Indices]:
+        """Labels that number only the outliers' clusters, and each outlier's number."""
+        donors, places = np.unique(outliers.clusters, return_inverse=True)
+        # The last entry serves the padding's label, -1.
+        renumbered = np.full(self._k + 1, -1, np.int32)
+        renumbered[donors] = np.arange(len(donors))
+        return renumbered[self._labels], places
+
+    def _by_cluster(self, values: Floats) -> Floats:
+        weighted = values if self._weights is None else values * self._weights
+        return np.bincount(self._labels[: len(values)], weighted, self._k).astype(np.float64)
+
+
+class CpuPartition(HostPartition):
     _weights_are_counts = False
 
     def __init__(
@@ -49,8 +104,7 @@ class CpuPartition:
         )
 
     def assign(self, centers: Array) -> Totals:
-        if centers.shape != (self._k, self._source.d):
-            raise ValueError(f"Expected {self._k} × {self._source.d} centres, not {centers.shape}.")
+        self._require_shape(centers)
         # Paths compare these centres with the last ones, so two copies take turns.
         spare, self._previous = self._previous, self._centers
         if spare is None or spare.array.dtype != centers.dtype:
@@ -60,37 +114,14 @@ class CpuPartition:
         self._assigner.assign(self._centers)
         return self._sums.update()
 
-    def farthest(self, count: int) -> Outliers:
-        rough = self._distances()
-        if self._weights is not None:
-            rough[self._weights == 0] = 0
-        rows = _nearly_largest(rough, count, (self._source.d + 2) * 2.0**-50)
-        distances = defined_distances(self._team, self._source, self._centers, self._labels, rows)
-        order = _largest(distances, count)
-        return Outliers(rows[order], self._labels[rows[order]].astype(np.int64), distances[order])
-
     def means_without(self, outliers: Outliers) -> Array:
-        donors, places = np.unique(outliers.clusters, return_inverse=True)
-        # The last entry serves the padding's label, -1.
-        renumbered = np.full(self._k + 1, -1, np.int32)
-        renumbered[donors] = np.arange(len(donors))
-        labels = renumbered[self._labels]
+        labels, places = self._donors(outliers)
         weights = self._remove(outliers.rows, labels)
-        sums = ClusterSums(self._team, self._source, weights, False, labels, len(donors))
+        sums = ClusterSums(self._team, self._source, weights, False, labels, int(places.max()) + 1)
         return sums.update().means[places]
-
-    def errors(self) -> Floats:
-        return self._by_cluster(self._distances())
-
-    def removal_costs(self) -> Floats:
-        runners_up = runner_up_distances(self._team, self._source, self._centers, self._labels)
-        return self._by_cluster(np.maximum(runners_up - self._distances(), 0))
 
     def inertia(self) -> float:
         return inertia(self._team, self._source, self._centers, self._labels, self._weights)
-
-    def labels(self) -> I32:
-        return self._labels[: self._source.n]
 
     def _remove(self, rows: Indices, labels: I32) -> Floats | None:
         """Take rows out, through these labels or the weights returned."""
@@ -102,9 +133,11 @@ class CpuPartition:
         inertia(self._team, self._source, self._centers, self._labels, distances=distances)
         return distances
 
-    def _by_cluster(self, values: Floats) -> Floats:
-        weighted = values if self._weights is None else values * self._weights
-        return np.bincount(self._labels[: len(values)], weighted, self._k).astype(np.float64)
+    def _defined_distances(self, rows: Indices) -> Floats:
+        return defined_distances(self._team, self._source, self._centers, self._labels, rows)
+
+    def _runners_up(self) -> Floats:
+        return runner_up_distances(self._team, self._source, self._centers, self._labels)
 
 
 class MergedPartition(CpuPartition):

@@ -75,7 +75,7 @@ def gain_bounds(low: Floats, high: Floats, scale: float) -> tuple[Floats, Floats
 
 def memory_allowance(source: Source, job: Job) -> int:
     """Bytes that a path may keep, beside labels and seeding's distances."""
-    wide = source.single and source.d >= 64
+    wide = source.array.dtype == np.float32 and source.d >= 64
     per_row = source.row_bytes // 2 - 20 if wide else 2 * source.row_bytes + 8
     usual = source.n * per_row + _SPARE_BYTES
     return usual if job.memory is None else min(usual, job.memory - job.memory // SUMS_PART)

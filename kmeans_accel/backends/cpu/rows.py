@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
+from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
+from kmeans_accel.backends.cpu.batches import Book, absorb, gather
 from kmeans_accel.backends.cpu.direct import DirectPath
 from kmeans_accel.backends.cpu.exact import distance_cost
 from kmeans_accel.backends.cpu.frame import frame_of
@@ -17,13 +19,22 @@ from kmeans_accel.backends.cpu.native import I32
 from kmeans_accel.backends.cpu.pairwise import distance_matrix
 from kmeans_accel.backends.cpu.partition import CpuPartition, MergedPartition
 from kmeans_accel.backends.cpu.path import Path
+from kmeans_accel.backends.cpu.scales import unit_scales
 from kmeans_accel.backends.cpu.seeder import CpuSeeder
-from kmeans_accel.backends.cpu.source import Source
+from kmeans_accel.backends.cpu.source import Source, centers_source
 from kmeans_accel.backends.cpu.sums import new_labels
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.cpu.wide.path import WidePath
 from kmeans_accel.backends.drawing import Drawing
-from kmeans_accel.backends.protocol import Array, Floats, Indices, Job, Moments, center_dtype
+from kmeans_accel.backends.protocol import (
+    Array,
+    Codebook,
+    Floats,
+    Indices,
+    Job,
+    Moments,
+    center_dtype,
+)
 
 # Cycles of plain float64 work below which a screen's set-up is not repaid: in a fit, in one pass.
 _DIRECT_FIT, _DIRECT_PASS = 40_000, 200_000
@@ -55,12 +66,16 @@ class CpuRows(Drawing):
         self._team = team = threads if isinstance(threads, Team) else Team(threads)
         self._job, self._merged = job, None
         self._safe_value = largest_safe_value(self.shape, weights)
-        self._given = self._source = Source(readable(team, X))
+        self._given = Source(readable(team, X))
+        self._given = self._source = self._scaled(self._given)
+        if self._given.scales is not None:
+            self.weights = without_zero_rows(weights, self._given.scales)
+        self._batch = np.empty((0, X.shape[1]), self._given.array.dtype)
         if job.fitting:
-            if weights is None and job.memory is None:
+            if self.weights is None and job.memory is None:
                 self._merged = merge_equal_rows(team, self._given)
             if self._merged:
-                self._source = Source(self._merged.rows)
+                self._source = self._scaled(Source(self._merged.rows))
             self._path = choose_path(team, self._source, job)
             self._check(self._path)
 
@@ -81,7 +96,7 @@ class CpuRows(Drawing):
         """Rows that were prepared for one pass must have had their cells checked."""
         if self._merged:
             return MergedPartition(self._team, self._path, self._source, self._merged, n_clusters)
-        path = self._path if self._job.fitting else self._one_pass(n_clusters)
+        path = self._path if self._job.fitting else self._one_pass(self._given, n_clusters)
         return CpuPartition(
             self._team, path, self._source, self.weights, n_clusters, self._job.memory
         )
@@ -105,27 +120,45 @@ class CpuRows(Drawing):
         )
         if suspect:
             check_cells(self._given.array, self._safe_value)
+        if self._given.scales is not None:
+            matrix[self._given.scales == 0] = RIGHT_ANGLE
         return matrix
+
+    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
+        if len(self._batch) < len(indices):
+            self._batch = np.empty((len(indices), self.shape[1]), self._batch.dtype)
+        scales, weights = (
+            None if each is None else each[indices] for each in (self._given.scales, self.weights)
+        )
+        batch = Source(self._batch[: len(indices)], scales)
+        gather(self._team, self._given, indices, batch.array)
+        labels = self._nearest(self._as_source(centers), batch)
+        return absorb(self._team, batch, Book(self._team, book, labels, weights))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
-    def _one_pass(self, k: int) -> Path:
-        return choose_path(self._team, self._given, self._job._replace(n_clusters=k, fitting=False))
+    def _one_pass(self, source: Source, k: int) -> Path:
+        return choose_path(self._team, source, self._job._replace(n_clusters=k, fitting=False))
 
-    def _nearest(self, centers: Source) -> I32:
-        path = self._one_pass(centers.n)
-        labels = new_labels(self._given.n)
+    def _nearest(self, centers: Source, batch: Source | None = None) -> I32:
+        source = batch or self._given
+        path, labels = self._one_pass(source, centers.n), new_labels(source.n)
         path.assigner(labels, centers.n).assign(centers)
         self._check(path)
-        return labels[: self._given.n]
+        return labels[: source.n]
 
     def _as_source(self, centers: Array) -> Source:
-        if centers.shape[1] != self.shape[1]:
-            raise ValueError(
-                f"Expected centres of {self.shape[1]} columns, not {centers.shape[1]}."
-            )
-        return Source(np.require(centers, center_dtype(centers.dtype), ["C", "A"]))
+        return centers_source(centers, self.shape[1])
+
+    def _scaled(self, source: Source) -> Source:
+        """The rows at unit length, if the metric is the cosine."""
+        if self._job.metric != "cosine":
+            return source
+        scales = unit_scales(self._team, source)
+        if np.isnan(scales.sum()):
+            check_cells(self._given.array, self._safe_value)
+        return Source(source.array, scales)
 
     def _check(self, path: Path) -> None:
         if not path.largest_cell <= self._safe_value:

@@ -149,6 +149,31 @@ def _draw_rows(job: _DrawJob, _: int, scratch: U8) -> None:
                     break
 
 
+class Draws:
+    """`Seeder.draw` among n rows, of which row i has the distance of `stand_ins[i]`."""
+
+    def __init__(self, team: Team, n: int, weights: Floats | None, stand_ins: I32) -> None:
+        self._team, blocks = team, pieces(n, _DRAW_BLOCK)
+        self._job = _DrawJob(
+            n=n, weights=weights, stand_ins=stand_ins, masses=np.empty(blocks), blocks=blocks
+        )
+
+    def follow(self, distances: Floats) -> None:
+        """From now on, draw by these distances, which their owner keeps lowering."""
+        self._job.distances = distances
+
+    def draw(self, uniforms: Floats) -> Indices:
+        job = self._job
+        job.uniforms, job.count = np.ascontiguousarray(uniforms), len(uniforms)
+        job.drawn = np.empty(job.count, np.int64)
+        self._team.run(_weigh_block, job, job.blocks, _DRAW_BLOCK)
+        self._team.run(_draw_rows, job, 1, 1)
+        if job.drawn[0] < 0:
+            job.distances = None
+            return self.draw(uniforms)
+        return job.drawn
+
+
 class CpuSeeder:
     """Works on the path's rows, but draws among the caller's, whose row i is `stand_ins[i]`."""
 
@@ -164,30 +189,15 @@ class CpuSeeder:
         nearness.tile_ceilings = np.empty(tiles, np.float32)
         self._gains = _GainsJob(nearness=nearness)
         n = source.n if stand_ins is None else len(stand_ins)
-        blocks = pieces(n, _DRAW_BLOCK)
-        self._draws = _DrawJob(
-            n=n,
-            weights=weights if stand_ins is None else None,
-            stand_ins=stand_ins,
-            masses=np.empty(blocks),
-            blocks=blocks,
-        )
+        self._draws = Draws(team, n, weights if stand_ins is None else None, stand_ins)
 
     def draw(self, uniforms: Floats) -> Indices:
-        job = self._draws
-        job.uniforms, job.count = np.ascontiguousarray(uniforms), len(uniforms)
-        job.drawn = np.empty(job.count, np.int64)
-        self._team.run(_weigh_block, job, job.blocks, _DRAW_BLOCK)
-        self._team.run(_draw_rows, job, 1, 1)
-        if job.drawn[0] < 0:
-            job.distances = None
-            return self.draw(uniforms)
-        return job.drawn
+        return self._draws.draw(uniforms)
 
     def start(self, center: Array) -> None:
         self._set_candidates(center, -1)
         self.commit(0)
-        self._draws.distances = self._nearness.distances
+        self._draws.follow(self._nearness.distances)
 
     def propose(self, candidates: Array) -> tuple[Floats, Floats]:
         self._set_candidates(candidates, 0)

@@ -17,8 +17,9 @@ from kmeans_accel.backends.cpu.native import (
     helper,
     padded,
 )
-from kmeans_accel.backends.cpu.operations import at, call, prefetch, view
-from kmeans_accel.backends.cpu.simd import HALF, convert, load
+from kmeans_accel.backends.cpu.operations import at, call, prefetch, present, view
+from kmeans_accel.backends.cpu.simd import HALF, convert, load, store
+from kmeans_accel.backends.protocol import Array, Floats, center_dtype
 
 _PREFETCH_BYTES = 2048
 
@@ -38,10 +39,12 @@ class Source(Bundle):
     """Whether `row_at` gives float32. Otherwise it gives float64."""
     widen: Kernel | None
     """For any other dtype: turns one row into float64."""
+    scales: F64
+    """For the cosine: `row_at` multiplies each row by its own."""
     buffer_size: int
     """Bytes at the start of a kernel's scratch that `row_at` may write."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
+    def __init__(self, array: NDArray[Any], scales: Floats | None = None) -> None:
         n, d = array.shape
         super().__init__(
             n=n,
@@ -51,11 +54,19 @@ class Source(Bundle):
             cell_bytes=array.itemsize,
             row_bytes=d * array.itemsize,
             lookahead=1 + _PREFETCH_BYTES // max(d * array.itemsize, LINE),
-            single=array.dtype.char == "f",
+            single=array.dtype.char == "f" and scales is None,
             widen=None if array.dtype.char in "fd" else _widener(array.dtype),
+            scales=scales,
             buffer_size=padded(8 * d, LINE),
         )
         vars(self)["array"] = array
+
+
+def centers_source(centers: Array, d: int) -> Source:
+    """Centres as kernels read them. They trust the width, so it is checked."""
+    if centers.shape[1] != d:
+        raise ValueError(f"Expected centres of {d} columns, not {centers.shape[1]}.")
+    return Source(np.require(centers, center_dtype(centers.dtype), ["C", "A"]))
 
 
 @cache
@@ -91,7 +102,16 @@ def row_at(source: Source, i: int, scratch: U8) -> U8:
     row = row_address(source, i)
     if source.widen:
         call(source.widen, row, source.d, scratch)
-        return scratch
+        row = scratch
+    if present(source.scales):
+        scale, out = source.scales[i], view(scratch, np.float64)
+        for column in range(0, source.d, HALF):
+            if source.cell_bytes == 4 and not source.widen:
+                values = convert(load(view(row, np.float32), column, HALF, source.d), np.float64)
+            else:
+                values = load(view(row, np.float64), column, HALF, source.d)
+            store(out, column, values * scale)
+        row = scratch
     return row
 
 
@@ -101,6 +121,15 @@ def cells(source: Source, row: U8, column: int) -> Any:
     if source.single:
         return convert(load(view(row, np.float32), column, LANES, source.d), np.float64)
     return load(view(row, np.float64), column, LANES, source.d)
+
+
+@helper
+def set_cells(table: Source, row: U8, column: int, values: Any) -> None:
+    """Write LANES float64 values, rounded to the table's dtype, but not past the row's end."""
+    if table.single:
+        store(view(row, np.float32), column, convert(values, np.float32), table.d)
+    else:
+        store(view(row, np.float64), column, values, table.d)
 
 
 @helper

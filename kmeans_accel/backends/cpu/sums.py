@@ -96,12 +96,26 @@ class _Ledger(Bundle):
 
 
 @helper
-def _accumulate(sums: F64, width: int, term: Any, error: Any) -> None:
-    """Knuth's two-sum: add a register of terms, and keep what rounding drops."""
-    before = load(sums, 0, HALF)
+def two_sum(before: Any, term: Any) -> Any:
+    """Knuth's: the rounded sum, and what rounding dropped from it."""
     after = before + term
     added = after - before
-    dropped = (before - (after - added)) + (term - added) + error
+    return after, (before - (after - added)) + (term - added)
+
+
+@helper
+def quotient(sums: Any, errors: Any, weight: float, weight_error: float) -> Any:
+    """The means, from sums and a weight that each come with their rounding errors."""
+    rough = (sums + errors) / weight
+    rest = fused_multiply_add(rough, -weight, sums) + (errors - rough * weight_error)
+    return rough + rest / weight
+
+
+@helper
+def _accumulate(sums: F64, width: int, term: Any, error: Any) -> None:
+    """Add a register of terms, and keep what rounding drops."""
+    after, dropped = two_sum(load(sums, 0, HALF), term)
+    dropped += error
     store(sums, 0, after)
     # Sums of float32 or integers are nearly always exact, and then touch half the memory.
     if bits(dropped != 0):
@@ -193,9 +207,8 @@ def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
         weight_error = (combined[d] - weight) + combined[width + d]
         for column in range(0, d, HALF):
             sums, errors = load(combined, column, HALF), load(combined, width + column, HALF)
-            rough = (sums + errors) / weight
-            rest = fused_multiply_add(rough, -weight, sums) + (errors - rough * weight_error)
-            store(at(job.means, j * d), column, rough + rest / weight if size else zero, d)
+            means = quotient(sums, errors, weight, weight_error)
+            store(at(job.means, j * d), column, means if size else zero, d)
         job.sizes[j], job.cluster_weights[j] = size, weight if size else 0.0
         peaks, extent = at(job.peaks, 2 * j), greatest(largest)
         peaks[0], peaks[1] = maximum(peaks[0], extent), maximum(peaks[1], weight)

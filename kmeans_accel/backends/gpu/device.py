@@ -20,11 +20,13 @@ class Table(NamedTuple):
     n: int
     d: int
     kind: int
+    scales: Array | None
+    """For the cosine: kernels multiply each row by its own."""
 
     @classmethod
-    def of(cls, matrix: Array) -> "Table":
+    def of(cls, matrix: Array, scales: Array | None = None) -> "Table":
         n, d = matrix.shape
-        return cls(matrix, n, d, _KIND_CODES[matrix.dtype])
+        return cls(matrix, n, d, _KIND_CODES[matrix.dtype], scales)
 
 
 class Device(NamedTuple):

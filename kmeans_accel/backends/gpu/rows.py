@@ -7,14 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.cells import largest_safe_value
+from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
 from kmeans_accel.backends.drawing import Drawing
+from kmeans_accel.backends.gpu.batches import absorb
 from kmeans_accel.backends.gpu.device import Device, Table
 from kmeans_accel.backends.gpu.search import Halves, Search, pack_rows
 from kmeans_accel.backends.gpu.seeder import GpuSeeder
+from kmeans_accel.backends.gpu.source import WARP
 from kmeans_accel.backends.gpu.sums import ClusterSums, Ledger, Weights, sum_by_cluster
 from kmeans_accel.backends.gpu.survey import survey, take
 from kmeans_accel.backends.protocol import (
     Array,
+    Codebook,
     Floats,
     Indices,
     Moments,
@@ -34,15 +38,22 @@ class GpuRows(Drawing):
 
     backend = "gpu"
 
-    def __init__(self, device: Device, X: Array, weights: Floats | None) -> None:
+    def __init__(
+        self, device: Device, X: Array, weights: Floats | None, metric: str = "euclidean"
+    ) -> None:
         if len(X) > _MAX_ROWS:
             raise ValueError(f"X has {len(X):,} rows, and the GPU backend takes {_MAX_ROWS:,}.")
         self.shape: tuple[int, int] = X.shape
         self.dtype, self.weights = center_dtype(X.dtype), weights
         self._from_host = isinstance(X, np.ndarray)
         self.device, self.table = device, device.table(X)
+        if metric == "cosine":
+            scales = device.xp.empty(len(X), np.float64)
+            device.run("measure_scales", len(X) * WARP, self.table, scales)
+            self.table = self.table._replace(scales=scales)
+            self.weights = without_zero_rows(weights, scales.get())
         self.survey = survey(device, self.table, largest_safe_value(self.shape, weights))
-        self.device_weights = Weights.of(device, weights)
+        self.device_weights = Weights.of(device, self.weights)
 
     def moments(self) -> Moments:
         return self.survey.moments
@@ -74,9 +85,16 @@ class GpuRows(Drawing):
         distances = np.empty((self.table.n, table.n), dtype)
         step = max(1, _TRANSFORM_CELLS // table.n)
         for start in range(0, len(distances), step):
-            part = Table.of(self.table.cells[start : start + step])
+            part = self._part(slice(start, start + step))
             distances[start : start + step] = self._transform(part, table, dtype).get()
         return distances
+
+    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
+        device, batch, frame = self.device, self._part(indices), self.survey.frame
+        search = Search(device, batch, frame, pack_rows(device, batch, frame), len(centers))
+        search.run(centers)
+        weights = None if self.weights is None else self.weights[indices]
+        return absorb(device, batch, search.labels, weights, book)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return array if isinstance(array, np.ndarray) else array.get()
@@ -96,6 +114,10 @@ class GpuRows(Drawing):
     def _halves(self) -> Halves | None:
         return pack_rows(self.device, self.table, self.survey.frame)
 
+    def _part(self, rows: slice | Indices) -> Table:
+        scales = self.table.scales
+        return Table.of(self.table.cells[rows], None if scales is None else scales[rows])
+
     def _search_once(self, centers: Array) -> Search:
         search = self.search(len(centers))
         search.run(centers)
@@ -104,6 +126,8 @@ class GpuRows(Drawing):
     def _transform(self, X: Table, centers: Table, dtype: np.dtype[Any]) -> Array:
         distances = self.device.xp.empty((X.n, centers.n), dtype)
         self.device.run("transform", X.n, X, centers, Table.of(distances))
+        if X.scales is not None:
+            distances[np.flatnonzero(X.scales.get() == 0)] = RIGHT_ANGLE
         return distances
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kmeans_accel.backends.cosine import ALIGNED, FAINT, MAGNIFIED
+
 BLOCK = 128
 """Threads per block, and rows per tile."""
 WARP = 32
@@ -27,7 +29,7 @@ KINDS = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
 
-FILES = ("ptx", "common", "survey", "distances", "search", "tensor", "sums", "seeding")
+FILES = ("ptx", "common", "survey", "distances", "search", "tensor", "sums", "seeding", "batches")
 OPTIONS = ("--std=c++17",)
 
 _SCALARS = {
@@ -72,6 +74,8 @@ def program(names: tuple[str, ...] = FILES) -> str:
         "NO_EXPONENT": NO_EXPONENT,
     } | {kind.upper(): code for code, kind in enumerate(KINDS) if kind != "bool"}
     lines = [f"constexpr int {name} = {value};" for name, value in integers.items()]
+    for name, value in {"FAINT": FAINT, "MAGNIFIED": MAGNIFIED, "ALIGNED": ALIGNED}.items():
+        lines.append(f"constexpr double {name} = {value.hex()};")
     lines.append(f"constexpr float PADDING_OFFSET = {PADDING_OFFSET.hex()}f;")
     for name in names:
         path = files(__package__) / "kernels" / f"{name}.cu"

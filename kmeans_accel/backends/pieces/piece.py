@@ -161,8 +161,8 @@ class Piece:
         """The mass that each column of distances, which is overwritten, would save."""
         saved = np.subtract(self._distances(seeding)[:, None], distances, out=distances)
         np.maximum(saved, 0, out=saved)
-        if self.weights is not None:
-            saved *= self.weights[:, None]
+        if (weights := self._drawn_weights()) is not None:
+            saved *= weights[:, None]
         return np.einsum("ij->j", saved)
 
     def _assign(self, now: Assignment, centers: NDArray[Any]) -> Totals:
@@ -182,8 +182,12 @@ class Piece:
     def _masses(self, seeding: Seeding | None) -> Floats:
         if seeding is None:
             return np.ones(self.X.shape[0]) if self.weights is None else self.weights
-        distances = self._distances(seeding)
-        return distances if self.weights is None else distances * self.weights
+        distances, weights = self._distances(seeding), self._drawn_weights()
+        return distances if weights is None else distances * weights
+
+    def _drawn_weights(self) -> Floats | None:
+        """For the cosine only the prepared rows know which are zero, and have no weight."""
+        return self._rows.weights if self.job.metric == "cosine" else self.weights
 
     def _distances(self, seeding: Seeding) -> Floats:
         name, known, distances = self._kept

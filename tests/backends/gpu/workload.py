@@ -6,8 +6,9 @@ import numpy as np
 
 from kmeans_accel.backends.gpu import source
 from kmeans_accel.backends.gpu.rows import GpuRows
+from kmeans_accel.backends.protocol import Codebook
 from tests.backends.gpu.emulator.build import emulated_device
-from tests.reference import NaiveRows
+from tests.reference import NaiveRows, unit
 
 
 def crowded(n, d, dtype):
@@ -44,6 +45,15 @@ def seed(rows, naive):
     assert np.allclose(*answers)
 
 
+def absorb(rows, naive):
+    centers = naive.take(np.arange(7))
+    books = [Codebook.empty(*centers.shape, centers.dtype) for _ in range(2)]
+    for each, book in zip((rows, naive), books, strict=True):
+        book.means[:], book.axes[:, 0] = centers, 1
+        each.absorb(np.arange(5, 140), centers, book)
+    assert all(map(np.allclose, *books))
+
+
 def main(library):
     emulator, launched = emulated_device(library), set()
 
@@ -58,6 +68,8 @@ def main(library):
     weighted = both(crowded(260, 18, np.float32), np.arange(260) % 3 / 3)
     seed(*weighted)
     measure(*weighted)
+    X = np.random.default_rng(0).normal(size=(140, 35))
+    absorb(GpuRows(emulator._replace(kernel=kernel), X, None, "cosine"), NaiveRows(unit(X)))
     assign(*both(crowded(1030, 3, np.int32)), 33)
     assign(*both(crowded(260, 40, np.float64)), 70)
     assign(*both(crowded(70, 130, np.float32)), 66)

@@ -62,7 +62,7 @@ class NarrowPath:
             buffer_size=buffer_size,
             block_size=buffer_size + padded(4 * (BLOCK * d + BLOCK_TILES * (2 * d + 1)), LINE),
         )
-        if source.stride == source.row_bytes and n > BLOCK:
+        if source.stride == source.row_bytes and n > BLOCK and source.scales is None:
             tiles.runs = Source(source.array[: n - n % TILE].reshape(-1, TILE * d))
             tiles.run_frame, tiles.run_count = repeated(frame, d, TILE), n // TILE
         self._proposal = ProposalJob(tiles=tiles)

@@ -29,6 +29,7 @@ struct Table {
   i64 n;
   int d;
   int kind;
+  const double* scales;
 };
 
 __device__ __noinline__ double uncommon_cell(const void* cells, i64 index, int kind) {
@@ -47,11 +48,16 @@ __device__ __noinline__ double uncommon_cell(const void* cells, i64 index, int k
 }
 
 // One binary reads every dtype, so the self-test checks the very code that any job will run.
-DEVICE double cell(const Table& table, i64 row, i64 column) {
+DEVICE double stored_cell(const Table& table, i64 row, i64 column) {
   const i64 index = row * table.d + column;
   if (table.kind == FLOAT32) return widen(((const float*)table.cells)[index]);
   if (table.kind == FLOAT64) return ((const double*)table.cells)[index];
   return uncommon_cell(table.cells, index, table.kind);
+}
+
+DEVICE double cell(const Table& table, i64 row, i64 column) {
+  const double value = stored_cell(table, row, column);
+  return table.scales ? __dmul_rn(value, table.scales[row]) : value;
 }
 
 // For float32 and float64 tables.
@@ -76,6 +82,16 @@ DEVICE double exact_distance(const Table& X, i64 row, const Table& centers, i64 
     sum = add_square(sum, cell(X, row, column) - cell(centers, center, column));
   }
   return sum;
+}
+
+// What decides a label, given the sum of squared differences. See ALIGNED in backends/cosine.py.
+DEVICE double deciding(double sum, const Table& X, i64 row, const Table& centers, i64 center) {
+  if (!X.scales) return sum;
+  double cosine = 0;
+  for (int column = 0; column < X.d; column++) {
+    cosine = __dadd_rn(cosine, __dmul_rn(cell(X, row, column), cell(centers, center, column)));
+  }
+  return cosine < ALIGNED ? 2 - 2 * cosine : sum;
 }
 
 DEVICE float least(float a, float b) { return fminf(a, b); }

@@ -151,7 +151,7 @@ KERNEL decide_exactly(Table X, Frame frame, Centers centers, Assignment assignme
       for (int column = 0; column < X.d; column++) {
         sum = add_square(sum, cell(X, row, column) - centers.by_column[column * k + j]);
       }
-      ranking.offer(sum, j);
+      ranking.offer(deciding(sum, X, row, centers.exact, j), j);
     }
     ranking.merge_lanes(WARP);
     if (lane_index() == 0) of_warp[threadIdx.x / WARP] = ranking;

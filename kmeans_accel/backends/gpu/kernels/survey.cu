@@ -7,6 +7,22 @@ KERNEL take_rows(Table X, const i64* rows, Table taken) {
   }
 }
 
+// What brings each row to unit length: 0 if it has none, and 1 if its square is not finite, so that
+// the survey finds the cell to blame. A warp per row.
+KERNEL measure_scales(Table X, double* scales) {
+  for (i64 row = thread_index() / WARP; row < X.n; row += thread_count() / WARP) {
+    double square = 0, magnified = 0;
+    for (int column = lane_index(); column < X.d; column += WARP) {
+      square = add_square(square, cell(X, row, column));
+      magnified = add_square(magnified, cell(X, row, column) * MAGNIFIED);
+    }
+    square = warp_sum(square);
+    magnified = warp_sum(magnified);
+    const double scale = square < FAINT ? MAGNIFIED / sqrt(magnified) : 1 / sqrt(square);
+    if (lane_index() == 0) scales[row] = !(square < infinity()) ? 1 : scale < infinity() ? scale : 0;
+  }
+}
+
 // The magnitude of a finite non-zero number, as an odd mantissa times 2^exponent.
 struct Binary {
   u64 mantissa;

@@ -326,7 +326,8 @@ KERNEL decide_shortlists(Table X, Frame frame, Centers centers, Assignment assig
     if (!(ranking.best * (1 + (X.d + 2) * 0x1p-50) + 0x1p-1000 < ranking.second)) {
       ranking = Ranking<double>::empty();
       if (lane < count) {
-        ranking.offer(exact_distance(X, row, centers.exact, listed[lane]), listed[lane]);
+        const double sum = exact_distance(X, row, centers.exact, listed[lane]);
+        ranking.offer(deciding(sum, X, row, centers.exact, listed[lane]), listed[lane]);
       }
       ranking.merge_lanes(SHORTLIST);
     }

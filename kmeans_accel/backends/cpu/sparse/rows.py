@@ -1,0 +1,180 @@
+"""`Rows`, `Partition` and `Seeder` for a CSR array whose columns rise, with no repeats."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeans_accel.backends.cells import CellError, check_cells, largest_safe_value
+from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
+from kmeans_accel.backends.cpu.batches import Book
+from kmeans_accel.backends.cpu.native import I32
+from kmeans_accel.backends.cpu.partition import HostPartition
+from kmeans_accel.backends.cpu.seeder import Draws
+from kmeans_accel.backends.cpu.sparse import distances
+from kmeans_accel.backends.cpu.sparse.batches import absorb
+from kmeans_accel.backends.cpu.sparse.means import SparseMeans
+from kmeans_accel.backends.cpu.sparse.source import Lexicon, SparseSource, unit_scales
+from kmeans_accel.backends.cpu.steps import step_to
+from kmeans_accel.backends.cpu.threads import Team
+from kmeans_accel.backends.drawing import Drawing
+from kmeans_accel.backends.protocol import (
+    Array,
+    Codebook,
+    Floats,
+    Indices,
+    Job,
+    Moments,
+    Outliers,
+    Totals,
+    center_dtype,
+)
+
+
+class SparseRows(Drawing):
+    backend = "cpu"
+
+    def __init__(self, X: Array, weights: Floats | None, job: Job, team: Team) -> None:
+        self.shape: tuple[int, int] = X.shape
+        self.dtype, self.weights = center_dtype(X.dtype), weights
+        _check_entries(X, largest_safe_value(self.shape, weights))
+        self._X, self._team, self._lexicon = X, team, Lexicon()
+        self._source = SparseSource(X)
+        if job.metric == "cosine":
+            self._source.scales = unit_scales(self._team, self._source)
+            self.weights = without_zero_rows(weights, self._source.scales)
+
+    def moments(self) -> Moments:
+        (n, d), source = self.shape, self._source
+        values = source.values.view(self.dtype).astype(np.float64)
+        if source.scales is not None:
+            values *= np.repeat(source.scales, np.diff(source.starts))
+        columns = source.columns.astype(np.intp)
+        mean = np.bincount(columns, values, d) / n
+        values -= mean[columns]
+        stored = np.bincount(columns, np.square(values, out=values), d)
+        return Moments(mean, (stored + (n - np.bincount(columns, minlength=d)) * mean**2) / n)
+
+    def take(self, indices: Indices) -> Array:
+        taken, source = np.zeros((len(indices), self.shape[1]), self.dtype), self._source
+        for row, i in zip(taken, indices, strict=True):
+            span = slice(source.starts[i], source.starts[i + 1])
+            row[source.columns[span]] = self._X.data[span]
+        return taken
+
+    def seeder(self) -> "SparseSeeder":
+        return SparseSeeder(self._team, self._source, self.weights)
+
+    def partition(self, n_clusters: int) -> "SparsePartition":
+        return SparsePartition(self._team, self._source, self.weights, n_clusters)
+
+    def nearest(self, centers: Array) -> I32:
+        return distances.nearest(self._team, self._source, self._load(centers))
+
+    def closest(self, centers: Array) -> tuple[I32, Floats]:
+        labels = self.nearest(centers)
+        return labels, distances.own_distances(self._team, self._source, self._lexicon, labels)
+
+    def inertia(self, centers: Array) -> float:
+        return _weighted_sum(self.closest(centers)[1], self.weights)
+
+    def transform(self, centers: Array) -> Array:
+        dtype = np.result_type(self.dtype, center_dtype(centers.dtype))
+        matrix = distances.distance_matrix(self._team, self._source, self._load(centers), dtype)
+        if self._source.scales is not None:
+            matrix[self._source.scales == 0] = RIGHT_ANGLE
+        return matrix
+
+    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
+        scales, weights = (
+            None if each is None else each[indices] for each in (self._source.scales, self.weights)
+        )
+        batch = SparseSource(self._X[indices], scales)
+        labels = distances.nearest(self._team, batch, self._load(centers))
+        return absorb(self._team, batch, Book(self._team, book, labels, weights))
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def _load(self, centers: Array) -> Lexicon:
+        return self._lexicon.load(self._team, centers, self.shape[1])
+
+
+def _check_entries(X: Array, limit: float) -> None:
+    if X.nnz and not max(float(X.data.max()), -float(X.data.min())) <= limit:
+        try:
+            check_cells(X.data[:, None], limit)
+        except CellError as error:
+            row = int(X.indptr.searchsorted(error.row, "right")) - 1
+            raise CellError(error.value, row, int(X.indices[error.row])) from None
+
+
+def _weighted_sum(values: Floats, weights: Floats | None) -> float:
+    return float((values if weights is None else values * weights).sum())
+
+
+class SparsePartition(HostPartition):
+    _roughness = 4 / distances.CANCELLED
+
+    def __init__(self, team: Team, source: SparseSource, weights: Floats | None, k: int) -> None:
+        self._team, self._source, self._weights, self._k = team, source, weights, k
+        self._lexicon, self._means = Lexicon(), SparseMeans(team, source, weights, k)
+
+    def assign(self, centers: Array) -> Totals:
+        self._require_shape(centers)
+        self._lexicon.load(self._team, centers, self._source.d)
+        self._labels = distances.nearest(self._team, self._source, self._lexicon)
+        totals, dtype = self._means.update(self._labels), self._source.dtype
+        return totals._replace(step=partial(step_to, self._team, dtype, centers, totals.means))
+
+    def means_without(self, outliers: Outliers) -> Array:
+        labels, places = self._donors(outliers)
+        labels[outliers.rows] = -1
+        means = SparseMeans(self._team, self._source, self._weights, int(places.max()) + 1)
+        return means.update(labels).means[places]
+
+    def inertia(self) -> float:
+        return _weighted_sum(self._distances(), self._weights)
+
+    def _distances(self) -> Floats:
+        return distances.own_distances(self._team, self._source, self._lexicon, self._labels)
+
+    def _defined_distances(self, rows: Indices) -> Floats:
+        return distances.own_distances(self._team, self._source, self._lexicon, self._labels, rows)
+
+    def _runners_up(self) -> Floats:
+        return distances.runner_up_distances(self._team, self._source, self._lexicon, self._labels)
+
+
+class SparseSeeder:
+    """Gains are summed in float64 from the start, so their bounds are the gains themselves."""
+
+    def __init__(self, team: Team, source: SparseSource, weights: Floats | None) -> None:
+        self._team, self._source, self._weights = team, source, weights
+        self._lexicon, self._draws = Lexicon(), Draws(team, source.n, weights, None)
+        self._closest, self._proposal = np.zeros(source.n), np.empty(0)
+
+    def draw(self, uniforms: Floats) -> Indices:
+        return self._draws.draw(uniforms)
+
+    def start(self, center: Array) -> None:
+        self.propose(center)
+        self._closest[:] = self._proposal[:, 0]
+        self._draws.follow(self._closest)
+
+    def propose(self, candidates: Array) -> tuple[Floats, Floats]:
+        team, source = self._team, self._source
+        if self._proposal.shape != (source.n, len(candidates)):
+            self._proposal = np.empty((source.n, len(candidates)))
+        lexicon = self._lexicon.load(team, candidates, source.d)
+        self._gains = distances.measure_gains(
+            team, source, lexicon, self._closest, self._weights, self._proposal
+        )
+        return self._gains, self._gains
+
+    def gains(self, proposed: Indices) -> Floats:
+        return self._gains[proposed]
+
+    def commit(self, proposed: int) -> None:
+        np.minimum(self._closest, self._proposal[:, proposed], out=self._closest)
