@@ -21,8 +21,7 @@ _TRAFFIC_COLUMNS, _TRAFFIC_PASSES = 128, 10
 
 class Fit(NamedTuple):
     name: str
-    iterations: int | None
-    """From one start. None is a fit with default parameters."""
+    iterations: int
     has_peer: bool = True
 
 
@@ -34,14 +33,15 @@ class Traffic(NamedTuple):
         return f"chunks{self.chunks}"
 
 
-_FITS = Fit("fashion-20", 20), Fit("fashion-default", None), Fit("noise-100", 100, has_peer=False)
+_FITS = Fit("fashion-20", 20), Fit("noise-150", 150, has_peer=False)
 
 
 @contextmanager
 def _two_workers() -> Iterator[Any]:
     from distributed import Client, LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "scheduler_kwargs": scheduler, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as workers, Client(workers) as client:
         yield client
 
@@ -65,9 +65,8 @@ def _race(session: Session, client: Any, case: Fit) -> Result:
         X = session.load(Workload("fashion", _K))
     else:
         X = np.random.default_rng(0).standard_normal((session.options.rows or 2_000_000, 128), "f")
-    chunked, options = _scattered(client, X, _CHUNKS), {"random_state": 0}
-    if case.iterations:
-        options = {"init": random_start(X, _K), "max_iter": case.iterations, "tol": 0}
+    chunked = _scattered(client, X, _CHUNKS)
+    options = {"init": random_start(X, _K), "max_iter": case.iterations, "tol": 0}
     entrants = {"Dask": ("kmeans_accel", chunked), "in memory": ("kmeans_accel", X)}
     if case.has_peer and not session.options.ours:
         entrants["dask-ml"] = "dask_ml.cluster", chunked

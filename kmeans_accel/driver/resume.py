@@ -135,11 +135,14 @@ class _NotedMoves(Moves):
         if not (layout := next(self._on_record, None)):
             layout = super().settle(centers, changed, sse)
             self._layouts.append(layout)
-            self._note(self._layouts)
         return layout
 
     def grow(self, layout: Layout, count: int, shaken: bool = False) -> Layout:
-        return next(self._on_record, None) or super().grow(layout, count, shaken)
+        if recorded := next(self._on_record, None):
+            return recorded
+        # Only here can the search go on from a note: shrinking reads the last move's partition.
+        self._note(self._layouts)
+        return super().grow(layout, count, shaken)
 
     def shrink(self, layout: Layout, count: int, shaken: bool = False) -> Layout:
         return next(self._on_record, None) or super().shrink(layout, count, shaken)

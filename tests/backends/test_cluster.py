@@ -51,7 +51,8 @@ class TestDask(Contract):
 
 @pytest.fixture(scope="module")
 def two_workers():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "scheduler_kwargs": scheduler, "threads_per_worker": 1}
     with (
         LocalCluster(n_workers=2, processes=True, **options) as workers,
         Client(workers, set_as_default=False) as client,

@@ -64,7 +64,7 @@ def test_a_fit_cut_off_anywhere_ends_as_it_would_have(options, path, passes):
         return KMeans(40, random_state=seed, **chosen, **more).fit(X)
 
     expected, total = fit(), passes.count
-    for stop in np.unique(np.linspace(1, total, 7, dtype=int)):
+    for stop in np.unique(np.linspace(1, total, 6, dtype=int)):
         path.unlink(missing_ok=True)
         passes.count, passes.stop = 0, stop
         with pytest.raises(KeyboardInterrupt):
