@@ -1,6 +1,7 @@
 """A 4 GB file under a limit of 400 MB, against scikit-learn with all of it in memory."""
 
 import threading
+from argparse import ArgumentParser
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -24,16 +25,15 @@ _SAMPLE_SECONDS = 0.002
 
 
 class Case(NamedTuple):
-    source: str
     d: int
     k: int
 
     @property
     def name(self) -> str:
-        return f"{self.source}-d{self.d}-k{self.k}"
+        return f"npy-d{self.d}-k{self.k}"
 
 
-_CASES = Case("npy", 125, 16), Case("npy", 125, 256), Case("h5py", 125, 64), Case("npy", 8, 16)
+_CASES = Case(125, 16), Case(125, 256)
 
 
 def write_rows(path: Path, n: int, d: int) -> None:
@@ -70,17 +70,12 @@ def _watched(call: Callable[[], Any]) -> tuple[Any, float, int]:
 
 
 def _streamed(path: Path, case: Case) -> Result:
-    import h5py
-
     from kmeans_accel import KMeans
 
-    X = stored = np.load(path, mmap_mode="r")
-    if case.source == "h5py":
-        file = h5py.File(path.with_suffix(".h5"), "w")
-        stored = file.create_dataset("X", X.shape, X.dtype, external=[(path, X.offset, X.nbytes)])
+    X = np.load(path, mmap_mode="r")
     make = partial(KMeans, case.k, init=np.array(X[: case.k]), max_iter=_ITERATIONS, tol=0)
     make(memory_limit="8MB", max_iter=2).fit(X[:100_000])
-    model, seconds, extra = _watched(lambda: make(memory_limit=LIMIT).fit(stored))
+    model, seconds, extra = _watched(lambda: make(memory_limit=LIMIT).fit(X))
     held, held_seconds, _ = _watched(lambda: make(memory_limit="1TB").fit(X))
     return {
         "streamed": seconds,
@@ -120,9 +115,13 @@ def _cells(result: Result) -> list[str]:
     ]
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--folder", type=Path, help="keep the 4 GB file here, for a later run")
+
+
 def run(session: Session) -> None:
     with TemporaryDirectory() as folder:
-        measure = partial(_measure, session, Path(folder))
+        measure = partial(_measure, session, session.options.folder or Path(folder))
         results = session.measure("stream", _CASES, measure, lambda result: str(_cells(result)))
     header = ["case", "streamed (s)", "no limit (s)", "scikit-learn (s)", "peak (MB)"]
     header += ["limit and labels (MB)", "labels that differ"]

@@ -18,8 +18,10 @@ from kmeans_accel.backends.pieces.piece import Piece, PrepareWhole
 from kmeans_accel.backends.pieces.rows import Merge, PiecedRows, Question
 from kmeans_accel.backends.protocol import Array, Floats, Job
 
-# Each piece costs a task and a set of totals in every pass, so small chunks are joined up to this.
-_JOINED_BYTES = 32 << 20
+# Each piece costs a task and a set of totals in every pass, so small chunks are joined until
+# their rows outweigh both, but not past Dask's own size for a chunk.
+_ENOUGH_BYTES, _ENOUGH_ROWS_PER_CLUSTER = 32 << 20, 256
+_JOINED_BYTES = 128 << 20
 # Answers that one task merges, so that the client receives one however large the cluster is.
 _FAN_IN = 16
 
@@ -67,8 +69,10 @@ class DaskRows(PiecedRows):
         client = _current_client()
         threads = (client and list(client.nthreads().values())) or [CPU_COUNT]
         self._chunks = X.chunks[0]
+        row_bytes = X.nbytes / len(X)
+        enough = max(_ENOUGH_BYTES / row_bytes, _ENOUGH_ROWS_PER_CLUSTER * job.n_clusters)
         groups = _joined(
-            self._chunks, min(_JOINED_BYTES * len(X) / X.nbytes, len(X) / sum(threads))
+            self._chunks, min(enough, _JOINED_BYTES / row_bytes, len(X) / sum(threads))
         )
         self._sizes = [sum(self._chunks[chunk] for chunk in group) for group in groups]
         super().__init__(X, weights, np.cumsum([0, *self._sizes[:-1]]))

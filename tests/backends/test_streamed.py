@@ -184,7 +184,7 @@ def test_four_gigabytes_stay_within_a_tenth_of_that(tmp_path):
     path = tmp_path / "X.npy"
     try:
         stream.write_rows(path, 8_000_000, 125)
-        result = stream.streamed(path, stream.Case("npy", 125, 16))
+        result = stream.streamed(path, stream.Case(125, 16))
     finally:
         path.unlink(missing_ok=True)
     assert result["extra"] <= stream.LIMIT + result["labels"] and not result["other labels"]
