@@ -54,7 +54,10 @@ def speed_table(results: Mapping[str, Mapping[str, Any]]) -> str:
     rows = [
         [
             case,
-            *(f"{result['seconds'][name]:.3g}" for name in names),
+            *(
+                f"{seconds:.3g}" if seconds else "-"
+                for seconds in map(result["seconds"].get, names)
+            ),
             f"**{speedup(result):.1f}×**",
             _gap_range(result),
         ]

@@ -27,7 +27,9 @@ def _measure(session: Session, case: Case) -> Result:
     contestants = session.contestants([INTELEX, SCIKIT_LEARN])
     if case.task == "iterations":
         return race_iterations(contestants, X, random_start(X, _K), ITERATIONS)
-    able = warmed(contestants, X.dtype)
+    # On these rows in float64, intelex raises an internal error as it works out its tolerance.
+    failing = INTELEX if case.dtype == "float64" else None
+    able = warmed((each for each in contestants if each is not failing), X.dtype)
     fits = {each.name: partial(each.default_fit, X, _K, 0) for each in able if each.default_fit}
     fits[OURS.name]()
     return race(fits, X)

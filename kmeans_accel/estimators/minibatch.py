@@ -30,8 +30,7 @@ _SAMPLE_BATCHES = 3
 class MiniBatchKMeans(Clusterer):
     """k-means from small random batches, with scikit-learn's interface.
 
-    At large k it is several times quicker than `KMeans`, and often finds a lower inertia. The final
-    labels and inertia are exact.
+    It is meant for wide rows at large k. The final labels and inertia are exact.
 
     Parameters
     ----------

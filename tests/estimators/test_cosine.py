@@ -91,6 +91,17 @@ def test_streamed_rows_get_the_labels_of_those_in_memory(init):
     assert streamed.inertia_ == pytest.approx(whole.inertia_, rel=1e-9)
 
 
+def test_dask_rows_get_the_labels_of_those_in_memory():
+    X = blobs(900, 5)
+    X[40::50] = 0
+    chunked = pytest.importorskip("dask.array").from_array(X, (300, 5))
+    whole, ours = (KMeans(4, init=X[:4], metric="cosine").fit(form) for form in (X, chunked))
+    assert_array_equal(ours.labels_.compute(), whole.labels_)
+    assert_allclose(ours.transform(chunked).compute(), whole.transform(X), atol=1e-12)
+    with pytest.raises(ValueError, match="Give partial_fit one NumPy chunk at a time"):
+        MiniBatchKMeans(4).fit(chunked)
+
+
 @pytest.mark.parametrize(("n", "k"), [(300, 2), (12_000, 4)])
 def test_a_sweep_finds_the_number_of_directions(n, k):
     X = rays(n, 6, k)

@@ -57,6 +57,19 @@ def test_every_form_gives_the_same_bits_and_is_left_as_it_is(form):
         assert_array_equal(getattr(X, name), getattr(before, name))
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+def test_counts_give_the_labels_of_the_dense_form(dtype):
+    X = (documents() * 9).astype(dtype)
+    ours, dense = (KMeans(5, random_state=0).fit(form) for form in (X, X.toarray()))
+    assert_array_equal(ours.labels_, dense.labels_)
+
+
+def test_rows_of_the_matrix_can_be_the_start():
+    X = documents()
+    starts = X[:4], X[:4].toarray(), lambda X, k, random_state: X[:k]
+    assert len({fit_bits(KMeans(4, init=init, n_init=1).fit(X)) for init in starts}) == 1
+
+
 def test_a_column_of_timestamps_does_not_cancel():
     X = documents().toarray()
     X[:, 0] = 1.7e9
