@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from kmeans_accel import KMeans
 from kmeans_accel.driver.scalable import scalable_centers
 from kmeans_accel.driver.seeding import plusplus_rows
-from kmeans_accel.estimators import kmeans
+from kmeans_accel.estimators import starts
 from tests.reference import NaiveRows
 
 
@@ -58,5 +58,5 @@ def test_auto_means_it_for_data_past_the_limit_or_the_fixed_size(monkeypatch):
     assert (plusplus != scalable).any()
     assert_array_equal(make(memory_limit=X.nbytes).fit(X).labels_, plusplus)
     assert_array_equal(make(memory_limit=X.nbytes - 1).fit(X).labels_, scalable)
-    monkeypatch.setattr(kmeans, "_PLUSPLUS_BYTES", X.nbytes - 1)
+    monkeypatch.setattr(starts, "_PLUSPLUS_BYTES", X.nbytes - 1)
     assert_array_equal(make(memory_limit="1TB").fit(X).labels_, scalable)
