@@ -108,7 +108,8 @@ class NaiveSeeder:
     def draw(self, uniforms):
         mass = self.w * self.closest
         running = np.cumsum(mass if mass.any() else self.w)
-        return np.searchsorted(running, uniforms * running[-1], side="right")
+        last = np.searchsorted(running, running[-1])
+        return np.minimum(np.searchsorted(running, uniforms * running[-1], side="right"), last)
 
     def start(self, center):
         self.closest = distances(self.X, center)[:, 0]

@@ -19,7 +19,13 @@ from kmeans_accel.backends.choice import is_dask, prepare
 from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Array, Job, Rows, center_dtype
 from kmeans_accel.backends.spherical import unit_centers
-from kmeans_accel.estimators.inputs import as_centers, as_rows, as_weights, naming_columns
+from kmeans_accel.estimators.inputs import (
+    as_centers,
+    as_rows,
+    as_weights,
+    naming_columns,
+    require_usable,
+)
 from kmeans_accel.estimators.parameters import check_parameters
 
 Answer = TypeVar("Answer")
@@ -95,6 +101,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         # Programs do assign to `cluster_centers_`, and the kernels trust its shape.
         centers = as_rows(on_host(self.cluster_centers_))
         centers = np.ascontiguousarray(centers, center_dtype(centers.dtype))
+        require_usable(centers, "cluster_centers_")
         if _has_columns(X) or hasattr(self, "feature_names_in_"):
             named = _header(X) if _has_columns(X) else array
             validate_data(self, named, reset=False, skip_check_array=True)

@@ -116,18 +116,20 @@ def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
         weights = np.full(n, weights)
     if weights.shape != (n,):
         raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n,)}: one per row.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        total = weights.sum()
-    if not (weights.min() >= 0 and total < np.inf):
+    heaviest = weights.max()
+    if not (weights.min() >= 0 and heaviest < np.inf):
         row = int((np.isfinite(weights) & (weights >= 0)).argmin())
-        if 0 <= weights[row] < np.inf:
-            raise ValueError("The sum of sample_weight overflows. Rescale the weights.")
         raise ValueError(
             f"sample_weight is {weights[row]} at row {row}. "
             "Weights must be finite and not negative."
         )
-    if total == 0:
+    if heaviest == 0:
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
+    if not 1e-100 <= heaviest <= 1e100:
+        raise ValueError(
+            f"The largest sample_weight is {heaviest:g}, so weighted sums would overflow or "
+            "underflow. Rescale the weights to between 1e-100 and 1e100."
+        )
     return np.require(weights, requirements=["C", "A"])
 
 
@@ -135,9 +137,14 @@ def as_centers(centers: Any, dtype: DTypeLike, name: str) -> NDArray[Any]:
     """A C-ordered host copy of centres that a caller gave."""
     array = as_rows(on_host(centers))
     array = np.array(array.toarray() if issparse(array) else array, dtype=dtype, order="C")
+    require_usable(array, name)
+    return array
+
+
+def require_usable(array: NDArray[Any], name: str) -> None:
+    """Raise unless distances to these centres are finite."""
     if not max(array.max(), -array.min()) <= np.float64(largest_safe_value(array.shape, None)):
         raise ValueError(f"{name} has a value that is NaN, infinite or too large to square.")
-    return array
 
 
 def as_start(centers: Any, k: int, d: int, dtype: DTypeLike) -> NDArray[Any]:

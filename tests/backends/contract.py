@@ -188,6 +188,16 @@ class Contract:
         for far in (-1e70, 3e60, 9e45, 1e30):
             self.check_partition(rows, partition, reference, np.array([[0, 0, 0], [0, far, 0]]))
 
+    def test_huge_values_that_cancel_leave_nothing_either(self, prepare):
+        rng = np.random.default_rng(0)
+        X = rng.normal(size=(self.most_rows, 2))
+        X[rng.choice(len(X), 14, replace=False), 0] = [1e30] * 7 + [-1e30] * 7
+        rows, naive = prepare(X, None, Job(3, True)), NaiveRows(X)
+        partition, reference = rows.partition(3), naive.partition(3)
+        partition.assign(np.zeros((3, 2)))
+        reference.assign(np.zeros((3, 2)))
+        self.check_partition(rows, partition, reference, np.array([[0, 0], [1e30, 0], [-1e30, 0]]))
+
     @pytest.mark.parametrize("value", [np.nan, -np.inf, 1e200])
     @pytest.mark.parametrize("use", ["fit", "nearest", "inertia", "transform"])
     def test_the_first_bad_cell_is_named(self, prepare, value, use):

@@ -178,3 +178,16 @@ def test_kmeans_plusplus_checks_its_parameters():
         kmeans_plusplus(blobs(20, 2), 2, n_local_trials=0)
     with pytest.raises(ValueError, match="n_samples=20 should be >= n_clusters=21"):
         kmeans_plusplus(blobs(20, 2), 21)
+
+
+@pytest.mark.parametrize("weight", [1e-300, 1e304])
+def test_weights_whose_sums_leave_float64s_range_are_refused(weight):
+    with pytest.raises(ValueError, match="Rescale the weights"):
+        KMeans(2).fit(np.eye(4), sample_weight=np.full(4, weight))
+
+
+def test_nan_assigned_to_the_centers_is_refused():
+    model = KMeans.from_centers(np.eye(3))
+    model.cluster_centers_[0, 0] = np.nan
+    with pytest.raises(ValueError, match="cluster_centers_ has a value that is NaN"):
+        model.predict(np.eye(3))

@@ -7,8 +7,8 @@ import numpy as np
 from kmeans_accel.backends.cosine import ALIGNED
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import U8, helper
-from kmeans_accel.backends.cpu.operations import lowest_bit, present
-from kmeans_accel.backends.cpu.simd import absolute, bits, full, multiply_add, total
+from kmeans_accel.backends.cpu.operations import local, lowest_bit, present
+from kmeans_accel.backends.cpu.simd import absolute, bits, full, multiply_add, store, total
 from kmeans_accel.backends.cpu.source import Source, cell, cells, prefetch_cells, row_address
 
 
@@ -44,10 +44,15 @@ def defined_distance(source: Source, row: U8, centers: Source, j: int) -> Any:
                 cosine += cell(source, row, column) * cell(centers, center, column)
         if cosine < ALIGNED:
             return 2 - 2 * cosine
-    result = 0.0
-    for column in range(source.d):
-        gap = cell(source, row, column) - cell(centers, center, column)
-        result += gap * gap
+    result, squares = 0.0, local(np.float64, LANES)
+    for start in range(0, source.d, LANES):
+        gaps = cells(source, row, start) - cells(centers, center, start)
+        store(squares, 0, gaps * gaps)
+        # Adding 0 changes nothing, and the rows that tie most are mostly zeros.
+        filled = bits(gaps != 0)
+        while filled:
+            result += squares[lowest_bit(filled)]
+            filled &= filled - 1
     return result
 
 

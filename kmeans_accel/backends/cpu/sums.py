@@ -63,7 +63,7 @@ _SLAB_ROWS, _SLAB_ROWS_PER_CLUSTER = 8192, 128
 _TASK_BYTES = 512 << 10
 # Moves are listed this many rows at a time, so that their rows can be prefetched.
 _WINDOW = 4096
-# A cluster is summed afresh when its sums or weight have shrunk this far below their peak.
+# A cluster is summed afresh when its sums or weight are this far below those of a row that left.
 _SHRUNK = 2.0**-20
 _CLUSTERS_PER_BLOCK = 8
 _MOVED_ROWS, _SHRUNK_CLUSTERS = range(2)
@@ -88,8 +88,8 @@ class _Ledger(Bundle):
     """For each slab and cluster: its size, and whether it changed since the last means."""
     counters: I64
     shrunk: U8
-    peaks: F64
-    """For each cluster, the largest sum and the largest weight since it was summed afresh."""
+    departed: F64
+    """By slab and cluster: the largest term and weight that left since it was summed afresh."""
     means: F64
     cluster_weights: F64
     sizes: I64
@@ -123,16 +123,20 @@ def _accumulate(sums: F64, width: int, term: Any, error: Any) -> None:
 
 
 @helper
-def _add_row(job: _Ledger, sums: F64, row: U8, weight: float, upcoming: U8) -> None:
+def _add_row(job: _Ledger, sums: F64, row: U8, weight: float, upcoming: U8) -> Any:
+    """Add a weighted row, and return the magnitudes that its cells reach, lane by lane."""
     source, zero = job.source, full(0, np.float64, HALF)
+    largest = zero
     for column in range(0, source.d + 1, HALF):
         prefetch(at(upcoming, column * source.cell_bytes))
         values = half_cells(source, row, column)
+        largest = maximum(absolute(values), largest)
         if column + HALF > source.d:
             values = where(lane_numbers(HALF) == source.d - column, 1, values)
         term = values * weight
         error = fused_multiply_add(values, weight, zero - term) if present(job.weights) else zero
         _accumulate(at(sums, column), job.width, term, error)
+    return largest
 
 
 @Kernel
@@ -169,9 +173,14 @@ def _apply_moves(job: _Ledger, task: int, scratch: U8) -> None:
                     moved += rows * (sign > 0)
                     if weight > 0:
                         place = slab * job.k + j
-                        _add_row(
-                            job, at(job.sums, 2 * place * job.width), row, sign * weight, upcoming
+                        sums, left = (
+                            at(job.sums, 2 * place * job.width),
+                            at(job.departed, 2 * place),
                         )
+                        largest = _add_row(job, sums, row, sign * weight, upcoming)
+                        if sign < 0:
+                            left[0] = maximum(greatest(largest) * weight, left[0])
+                            left[1] = maximum(weight, left[1])
                         job.tallies[2 * place] += sign * rows
                         job.tallies[2 * place + 1] = 1
             if job.parts == 1:
@@ -210,9 +219,11 @@ def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
             means = quotient(sums, errors, weight, weight_error)
             store(at(job.means, j * d), column, means if size else zero, d)
         job.sizes[j], job.cluster_weights[j] = size, weight if size else 0.0
-        peaks, extent = at(job.peaks, 2 * j), greatest(largest)
-        peaks[0], peaks[1] = maximum(peaks[0], extent), maximum(peaks[1], weight)
-        job.shrunk[j] = (extent < _SHRUNK * peaks[0]) | (weight < _SHRUNK * peaks[1])
+        extent, shrunk = greatest(largest), False
+        for slab in range(job.slabs):
+            left = at(job.departed, 2 * (slab * job.k + j))
+            shrunk |= (extent < _SHRUNK * left[0]) | (weight < _SHRUNK * left[1])
+        job.shrunk[j] = shrunk
         if job.shrunk[j]:
             fetch_add(at(job.counters, _SHRUNK_CLUSTERS), 1)
 
@@ -263,7 +274,7 @@ class ClusterSums:
             tallies=np.zeros((slabs, k, 2), np.int64),
             counters=np.zeros(2, np.int64),
             shrunk=np.zeros(k, np.uint8),
-            peaks=np.zeros((k, 2)),
+            departed=np.zeros((slabs, k, 2)),
             means=np.zeros((k, d)),
             cluster_weights=np.zeros(k),
             sizes=np.zeros(k, np.int64),
@@ -277,7 +288,7 @@ class ClusterSums:
             shrunk = ledger.shrunk.astype(bool)
             ledger.sums.reshape(ledger.slabs, ledger.k, -1)[:, shrunk] = 0
             ledger.tallies[:, shrunk] = 0, 1
-            ledger.peaks[shrunk] = 0
+            ledger.departed[:, shrunk] = 0
             if ledger.sizes[shrunk].any():
                 ledger.counted[shrunk[ledger.counted]] = -1
             self._catch_up()

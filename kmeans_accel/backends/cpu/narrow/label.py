@@ -8,7 +8,7 @@ from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.drifts import FAR
 from kmeans_accel.backends.cpu.exact import distance, is_nearer
 from kmeans_accel.backends.cpu.frame import ROUNDOFF
-from kmeans_accel.backends.cpu.narrow.tiles import Tiles, stretch, tile_distances
+from kmeans_accel.backends.cpu.narrow.tiles import Tiles, row_slacks, stretch, tile_distances
 from kmeans_accel.backends.cpu.native import F32, I32, LINE, U8, Kernel
 from kmeans_accel.backends.cpu.operations import (
     at,
@@ -40,6 +40,9 @@ WINNERS, CLOSE, LIMITS, SAVED = 0, TILE, TILE + LANES, 2 * TILE + LANES
 """Where a tile's results lie, in 32-bit words: each row's label; a bit for each row whose label is
 in doubt; the squared distance within which its nearest centre measures; and room for margins."""
 
+# Past this slack a tile holds an outlier, and its rows each get their own.
+_OUTLYING_SLACK = 100 * ROUNDOFF
+
 
 @cache
 def tile_labeller(fixed_d: int, by_products: bool) -> Kernel:
@@ -65,13 +68,18 @@ def tile_labeller(fixed_d: int, by_products: bool) -> Kernel:
         """`kept[count]` must be the place of an infinite centre in `columns`."""
         d = fixed_d or d
         start = doubt = full(0, np.float32, TILE)
-        if by_products:
+        slacks, outlying = full(box[2 * d], np.float32, TILE), box[2 * d] > _OUTLYING_SLACK
+        if by_products or outlying:
+            norms = start
             for column in range(d):
                 values = load(cells, column * TILE, TILE)
-                start = multiply_add(values, values, start)
-            doubt = start * ((d + 4) * 10 * ROUNDOFF)
-            # Products measure half the square, which saves doubling them.
-            start = (start - doubt) * 0.5
+                norms = multiply_add(values, values, norms)
+            if outlying:
+                slacks = row_slacks(norms)
+            if by_products:
+                doubt = norms * ((d + 4) * 10 * ROUNDOFF)
+                # Products measure half the square, which saves doubling them.
+                start = (norms - doubt) * 0.5
         best = second = full(np.inf, np.float32, TILE)
         labels = full(names[kept[0]], np.int32, TILE)
         # Two centres at a time keep enough sums in flight.
@@ -102,7 +110,7 @@ def tile_labeller(fixed_d: int, by_products: bool) -> Kernel:
         unit = np.float32(2 if by_products else 1)
         if by_products:
             best = maximum(best + doubt, 0) * unit
-        limits = multiply_add(sqrt(best), stretch(d), box[2 * d])
+        limits = multiply_add(sqrt(best), stretch(d), slacks)
         if present(margins):
             shrink, tame = (
                 sqrt(unit) * (2 - stretch(d)),
@@ -150,5 +158,8 @@ def decide_tile(
             contested &= contested - 1
             row = row_at(source, row_at_position(tiles.order, tiles.slab_rows, first + r), scratch)
             to_j = distance(source, row, centers, j)
-            if is_nearer(source, row, centers, j, to_j, np.int64(winners[r]), exact[r]):
+            if not to_j < np.inf:
+                # This row will be refused, whatever its label.
+                close &= ~(1 << r)
+            elif is_nearer(source, row, centers, j, to_j, np.int64(winners[r]), exact[r]):
                 winners[r], exact[r] = j, to_j

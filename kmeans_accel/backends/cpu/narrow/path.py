@@ -31,9 +31,9 @@ _LEAST_SLAB_ROWS, _SLAB_ROWS_PER_CENTER = 1 << 16, 64
 # Sorting pays when a row's full pass costs this many cycles: for a fit and, per column since
 # boxes prune less with each, for one pass.
 _SORT_FOR_FIT, _SORT_FOR_PASS = 8, 40
-# Shortlists are given up when they hold this share of the centres. Margins get a few passes first,
-# since centres move most at the start.
-_USELESS_PRUNING, _MARGIN_TRIALS = 0.7, 3
+# Shortlists are given up when they hold this share of the centres. They get a few passes first,
+# since centres move most at the start, and may start out equal.
+_USELESS_PRUNING, _TRIAL_PASSES = 0.7, 3
 # Up to here boxes prune as well as margins do, products save little, and loops over the columns
 # are worth compiling for each count.
 _FEW_COLUMNS = 4
@@ -162,6 +162,5 @@ class _NarrowAssigner:
         cost = BLOCK * (1 + pass_cost(d, k))
         self._path.team.run(assign_block, job, pieces(n, BLOCK), cost, scratch_size)
         self._passes += 1
-        on_trial = job.margins is not None and self._passes < _MARGIN_TRIALS
-        if not on_trial and job.measured[0] > _USELESS_PRUNING * k * tiles.count:
+        if self._passes >= _TRIAL_PASSES and job.measured[0] > _USELESS_PRUNING * k * tiles.count:
             job.by_box = job.by_margins = job.margins = None

@@ -7,10 +7,9 @@ import numpy as np
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.frame import ROUNDOFF, TINY, WILD, Frame, framed_cells
 from kmeans_accel.backends.cpu.native import F32, I32, I64, U8, Bundle, Kernel, helper
-from kmeans_accel.backends.cpu.operations import at, call, local, low_bits, present, view
+from kmeans_accel.backends.cpu.operations import at, call, local, present, view
 from kmeans_accel.backends.cpu.simd import (
     TILE,
-    bits,
     full,
     greatest,
     least,
@@ -20,6 +19,7 @@ from kmeans_accel.backends.cpu.simd import (
     sqrt,
     store,
     transpose,
+    where,
 )
 from kmeans_accel.backends.cpu.source import Source, prefetch_cells, row_address, row_at
 
@@ -78,14 +78,20 @@ def pack_block(tiles: Tiles, block: int, cells: F32, scratch: U8) -> None:
                     store(target, (column + offset) * TILE + r, load(square, offset * LANES, LANES))
 
 
-@Kernel
-def enclose_block(tiles: Tiles, block: int, cells: F32, boxes: F32) -> None:
-    """Write each tile's box and slack.
+@helper
+def row_slacks(squares: Any) -> Any:
+    """How much rounding can shift a comparison of two distances from rows with these |x|².
 
     Rounding moves a row x and a centre c by at most u|x| and u|c| ≤ u(|x| + D), where D is their
     distance and u is ROUNDOFF. So D changes by at most uD + 2u|x|. The slack is twice the second
-    term for the tile's longest row, with room to spare: once for each of two distances compared.
+    term, with room to spare.
     """
+    return where(squares < WILD * WILD, sqrt(squares) * (5 * ROUNDOFF) + _UNDERFLOW, np.inf)
+
+
+@Kernel
+def enclose_block(tiles: Tiles, block: int, cells: F32, boxes: F32) -> None:
+    """Write each tile's box, and the greatest of its rows' slacks."""
     d = tiles.source.d
     for tile in range(minimum(BLOCK_TILES, tiles.count - block * BLOCK_TILES)):
         box, squares = at(boxes, tile * (2 * d + 1)), full(0, np.float32, TILE)
@@ -93,9 +99,8 @@ def enclose_block(tiles: Tiles, block: int, cells: F32, boxes: F32) -> None:
             values = load(cells, (tile * d + column) * TILE, TILE)
             box[column], box[d + column] = least(values), greatest(values)
             squares = multiply_add(values, values, squares)
-        box[2 * d] = 5 * ROUNDOFF * sqrt(greatest(squares)) + _UNDERFLOW
-        if bits(squares < WILD * WILD) != low_bits(TILE):
-            box[2 * d] = np.inf
+        box[2 * d] = greatest(row_slacks(squares))
+        if box[2 * d] == np.inf:
             tiles.wild[0] = 1
 
 

@@ -132,6 +132,10 @@ def decide_block(
             source, first + contested[minimum(place + source.lookahead, count - 1)]
         )
         row, shortest, best = row_at(source, first + r, scratch), np.float32(np.inf), 0
+        if limits[r] == np.inf and not distance(source, row, centers, 0) < np.inf:
+            # This row will be refused, whatever its label.
+            rivals = at(rivals, survivors[r])
+            continue
         for rival in range(survivors[r]):
             lengths[rival] = _framed_distance(source, row, centers, rivals[rival], scale, upcoming)
             best = where(lengths[rival] < shortest, rival, best)

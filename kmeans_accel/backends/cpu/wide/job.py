@@ -26,4 +26,4 @@ class WideJob(Bundle):
     """By block, group and row."""
     decide: Kernel
     work: I64
-    """Adds up the (row, panel) pairs screened, and the float64 distances."""
+    """Adds up the (row, panel) pairs screened, and the distances measured on X."""

@@ -55,7 +55,7 @@ class WidePath:
         return np.inf if self._wild[0] else self.frame.reach
 
     def suited_screen(self, screen: Screen, pairs: int, rows: int, distances: int) -> Screen:
-        """float32, if int8 left more float64 distances than it saved on the (row, panel) pairs."""
+        """float32, if the distances that int8 left cost more than it saved on the pairs."""
         d = self.source.d
         saved = pairs * 0.75 * d + rows * d / 2
         return self._floats if distances * (40 + d / 3) > saved else screen
@@ -124,7 +124,7 @@ class _WideAssigner:
         team.run(assign_block, job, pieces(stop, size), cost, scratch_size, first // size)
 
     def _step_down(self, rows: int) -> bool:
-        """Change to float32 if int8 left too much to float64 in the last sweep, of these rows."""
+        """Change to float32 if int8 left too many survivors in the last sweep, of these rows."""
         job = self._job
         pairs, distances = job.work.tolist()
         screen = self._path.suited_screen(job.screen, pairs, min(rows, pairs), distances)

@@ -48,15 +48,8 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
     for r in range(n):
         members[r] = r
     store(members, n, full(n - 1, np.int32, 16))
-    for r in range(0 if present(screen.words) else n):
-        call(
-            packing.pack,
-            packing,
-            first + r,
-            at(words, r * packing.depth),
-            at(facts, r * FACTS),
-            scratch,
-        )
+    if not present(screen.words):
+        call(screen.pack_block, screen, block, scratch)
     scores, least_scores = view(at(scratch, screen.block_size), np.float32), local(np.float32, LIST)
     lower, upper = local(np.float32, PANEL), local(np.float32, PANEL)
     for panel in range(panels.count):

@@ -54,6 +54,7 @@ class Screen(Bundle):
     words: I32
     """Every row's words, or None if each block is packed when it is needed."""
     facts: F32
+    pack_block: Kernel
     block_rows: int
     rounding: float
     buffer_size: int
@@ -77,6 +78,7 @@ def new_screen(source: Source, frame: Frame, quantised: bool, wild: I64) -> Scre
     buffer_size = packing_scratch(source)
     return Screen(
         packing=packing,
+        pack_block=_pack_block,
         block_rows=block_rows,
         rounding=rounding(source.d),
         buffer_size=buffer_size,
