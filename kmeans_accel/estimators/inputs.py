@@ -127,8 +127,8 @@ def as_weights(sample_weight: ArrayLike | None, n: int) -> Floats | None:
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
     if not 1e-100 <= heaviest <= 1e100:
         raise ValueError(
-            f"The largest sample_weight is {heaviest:g}, so weighted sums would overflow or "
-            "underflow. Rescale the weights to between 1e-100 and 1e100."
+            f"The largest sample_weight is {heaviest:g}, so a weighted sum overflows or "
+            "underflows. Rescale the weights to between 1e-100 and 1e100."
         )
     return np.require(weights, requirements=["C", "A"])
 
