@@ -1,13 +1,12 @@
 """A search for cliffs, over about 150 shapes of synthetic data."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from math import isqrt, log2
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
 from benchmarks.peers import OURS, PEERS, SCIKIT_LEARN, Array, Contestant
 from benchmarks.report import (
@@ -20,6 +19,7 @@ from benchmarks.report import (
     sse_gaps,
 )
 from benchmarks.session import Result, Session
+from benchmarks.synthetic import KINDS
 from benchmarks.timing import best_time, race_iterations, warmed
 from benchmarks.workloads import random_start
 
@@ -43,52 +43,6 @@ _OVERHEAD_SECONDS = 0.005
 _HOPELESS = 2.5
 
 
-def _blobs(random: Generator, n: int, d: int, k: int) -> Array:
-    """Overlapping clusters of uneven size and spread, more of them than k."""
-    count = 3 * k // 2 + 1
-    members = random.choice(count, n, p=random.dirichlet(np.ones(count)))
-    X = random.standard_normal((n, d), np.float32)
-    X *= random.uniform(0.3, 1.5, (count, 1)).astype(np.float32)[members]
-    X += random.standard_normal((count, d), np.float32)[members]
-    return X
-
-
-def _uniform(random: Generator, n: int, d: int, k: int) -> Array:
-    return random.random((n, d), np.float32)
-
-
-def _tails(random: Generator, n: int, d: int, k: int) -> Array:
-    """Log-normal columns of very different scales."""
-    X = random.standard_normal((n, d), np.float32)
-    np.exp(X, out=X)
-    X *= random.lognormal(0, 1, d).astype(np.float32)
-    return X
-
-
-def _sheet(random: Generator, n: int, d: int, k: int) -> Array:
-    """A curved surface of at most eight dimensions, as embeddings often are."""
-    rank = min(d, 8)
-    hidden = random.standard_normal((n, rank), np.float32)
-    X = hidden @ random.standard_normal((rank, d), np.float32) / np.float32(rank)
-    return np.tanh(X, out=X)
-
-
-def _counts(random: Generator, n: int, d: int, k: int) -> Array:
-    """Skewed whole numbers, with ties and equal rows where there are few columns."""
-    X = random.standard_exponential((n, d), np.float32)
-    X *= 4 * k ** (1 / d)
-    return np.floor(X, out=X)
-
-
-_KINDS: dict[str, Callable[[Generator, int, int, int], Array]] = {
-    "blobs": _blobs,
-    "uniform": _uniform,
-    "tails": _tails,
-    "sheet": _sheet,
-    "counts": _counts,
-}
-
-
 class Shape(NamedTuple):
     n: int
     d: int
@@ -109,7 +63,7 @@ def _row_counts(d: int, k: int) -> list[int]:
 
 
 def _shapes() -> Iterator[Shape]:
-    kinds = list(_KINDS)
+    kinds = list(KINDS)
     for column, d in enumerate(_WIDTHS):
         for row, k in enumerate(_CLUSTERS):
             for panel, n in enumerate(_row_counts(d, k)):
@@ -133,7 +87,7 @@ def _contenders(X: Array, k: int) -> list[Contestant]:
 
 def _measure(session: Session, shape: Shape) -> Result:
     n = max(min(shape.n, session.options.rows or shape.n), 10 * shape.k)
-    X = _KINDS[shape.kind](np.random.default_rng(shape[:3]), n, shape.d, shape.k)
+    X = KINDS[shape.kind](np.random.default_rng(shape[:3]), n, shape.d, shape.k)
     contestants = session.contestants(() if session.options.ours else _contenders(X, shape.k))
     result = race_iterations(contestants, X, random_start(X, shape.k), _ITERATIONS, _BUDGET_SECONDS)
     peers = of_peers(result["seconds"])
@@ -156,9 +110,9 @@ def _plot(shapes: list[Shape], results: Mapping[str, Result]) -> None:
             row, column = clusters.index(shape.k), _WIDTHS.index(shape.d)
             ratio = speedup(results[shape.name])
             grid[row, column] = log2(ratio)
-            axes.text(column, row + 0.1, f"{ratio:#.3g}×", ha="center", size=9, weight="bold")
-            axes.text(column, row - 0.38, f"{shape.n:,}\n{shape.kind}", ha="center", size=7)
-        # The scale is wider than the ratios, so that no cell is too dark to read.
+            write = partial(axes.text, column, ha="center", color="w" if ratio > 20 else "k")
+            write(row + 0.1, f"{ratio:.3g}×", size=9, weight="bold")
+            write(row - 0.38, f"{shape.n:,}\n{shape.kind}", size=7)
         axes.imshow(grid, cmap="RdBu", vmin=-7, vmax=7, origin="lower", aspect="auto")
         axes.set_xticks(range(len(_WIDTHS)), map(str, _WIDTHS))
         axes.set_yticks(range(len(clusters)), map(str, clusters))
