@@ -38,10 +38,12 @@ def _method(library: ModuleType, X: Any, k: int, name: str) -> Call:
 
 def _plusplus(library: ModuleType, X: Any, k: int) -> Call:
     seed = partial(library.kmeans_plusplus, n_clusters=k, random_state=0)
-    if not hasattr(library, "sweep") and getattr(X, "dtype", None) in (np.uint8, np.float16):
-        # scikit-learn's computes in the input's dtype, where bytes overflow.
-        return lambda: seed(X.astype(np.float32))
-    return partial(seed, X)
+    if hasattr(library, "sweep"):
+        return partial(seed, X)
+    # scikit-learn's fails on tables, and on bytes, which overflow.
+    if hasattr(X, "to_numpy"):
+        return lambda: seed(X.to_numpy())
+    return lambda: seed(X.astype(np.float32) if X.dtype.itemsize < 4 else X)
 
 
 def _partial_fit(library: ModuleType, X: Any, k: int) -> Call:
