@@ -75,7 +75,7 @@ class DaskRows(PiecedRows):
             self._chunks, min(enough, _JOINED_BYTES / row_bytes, len(X) / sum(threads))
         )
         self._sizes = [sum(self._chunks[chunk] for chunk in group) for group in groups]
-        super().__init__(X, weights, np.cumsum([0, *self._sizes[:-1]]))
+        super().__init__(X, weights, job, np.cumsum([0, *self._sizes[:-1]]))
         # Dask runs a task on each of its threads, so a piece gets more only if pieces are few.
         n_threads = n_threads or max(1, min(*threads, sum(threads) // len(groups)))
         whole: PrepareWhole = partial(prepare, n_threads=n_threads)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 # Up to this many rows are read one by one. More would unpack the same stored chunks too often.
 _SINGLE_READS = 8
+_BLOCK_CELLS = 1 << 20
 
 
 def is_sliced(X: Any) -> bool:
@@ -40,6 +41,11 @@ class Sliced:
         chunks = getattr(self.stored, "chunks", None)
         return chunks[0] if isinstance(chunks, tuple) and isinstance(chunks[0], int) else 1
 
+    @property
+    def block_rows(self) -> int:
+        """The rows to read at a time where there is no plan: whole stored chunks."""
+        return self.chunk_rows * max(1, _BLOCK_CELLS // (self.chunk_rows * self.shape[1]))
+
     def __len__(self) -> int:
         return self.shape[0]
 
@@ -47,9 +53,11 @@ class Sliced:
         """A run of the rows, or an array of those with these rising numbers."""
         if isinstance(rows, slice):
             return Sliced(self.stored, self._rows[rows], self.dtype)
-        if len(rows) <= _SINGLE_READS:
-            return np.concatenate([np.asarray(self[row : row + 1]) for row in rows])
-        return np.asarray(self[rows[0] : rows[-1] + 1])[rows - rows[0]]
+        step = 1 if len(rows) <= _SINGLE_READS else self.block_rows
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+        return np.concatenate(
+            [np.asarray(self[run[0] : run[-1] + 1])[run - run[0]] for run in runs]
+        )
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         start, stop = self._rows.start, self._rows.stop

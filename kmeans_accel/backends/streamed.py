@@ -24,7 +24,7 @@ class StreamedRows(PiecedRows):
     _has_room = True
 
     def __init__(self, X: Array, weights: Floats | None, plan: Plan, prepare: PrepareWhole) -> None:
-        super().__init__(X, weights, np.arange(0, len(X), plan.piece_rows))
+        super().__init__(X, weights, plan.kept_job, np.arange(0, len(X), plan.piece_rows))
         self._X, self._plan, self._prepare = X, plan, prepare
         self._kept: dict[int, Piece] = {}
         self._notes: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
@@ -43,7 +43,7 @@ class StreamedRows(PiecedRows):
 
     def partition(self, n_clusters: int) -> PiecedPartition:
         # The plan leaves room for the few centres that refining adds, not for a sweep's summary.
-        self._has_room = n_clusters <= 1.25 * self._plan.kept_job.n_clusters + 8
+        self._has_room = n_clusters <= 1.25 * self._job.n_clusters + 8
         return super().partition(n_clusters)
 
     def by_row(self, question: Question, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -84,14 +84,14 @@ class StreamedRows(PiecedRows):
         else:
             piece.X = np.asarray(piece.X)
         if number < self._plan.kept:
-            piece.job, self._kept[number] = self._plan.kept_job, piece
+            piece.job, self._kept[number] = self._job, piece
         return piece
 
     def _unread(self, number: int) -> Piece:
         if number in self._kept:
             return self._kept[number]
         span = self._span(number)
-        weights = None if self.weights is None else self.weights[span]
+        weights = None if self._given_weights is None else self._given_weights[span]
         return Piece(span.start, self._X[span], weights, self._plan.pass_job, self._prepare)
 
     def _span(self, number: int) -> slice:

@@ -3,6 +3,7 @@
 import tracemalloc
 from functools import partial
 
+import dask.array as da
 import h5py
 import numpy as np
 import pytest
@@ -157,6 +158,21 @@ def test_pieces_of_no_weight_are_labelled_and_move_nothing():
     make = partial(KMeans, 5, init="k-means++", random_state=0)
     model = make(memory_limit="400kB").fit(X, sample_weight=weights)
     assert_array_equal(model.labels_, make().fit(X, sample_weight=weights).labels_)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("init", ["k-means++", "k-means||", "random", "first"])
+@pytest.mark.parametrize("place", ["sliced", "dask"])
+def test_by_the_cosine_no_start_is_a_row_of_zeros(place, init, weighted):
+    X = blobs(9000, 4)
+    X[:3500] = X[::2] = 0
+    weights = np.arange(len(X)) % 3.0 if weighted else None
+    make = partial(KMeans, 5, init=init, n_init=1, max_iter=2, metric="cosine", random_state=0)
+    data, limit = (Counting(X), "400kB") if place == "sliced" else (da.from_array(X, 2000), None)
+    model = make(memory_limit=limit).fit(data, sample_weight=weights)
+    assert_array_equal(model.labels_, make().fit(X, sample_weight=weights).labels_)
+    with pytest.raises(ValueError, match="zero or has no weight"):
+        model.fit(data, sample_weight=~X.any(axis=1))
 
 
 def test_values_that_overflow_only_in_the_sum_of_all_pieces_are_refused():

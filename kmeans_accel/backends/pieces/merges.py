@@ -16,7 +16,7 @@ def merge_surveys(first: Survey | CellError, second: Survey | CellError) -> Surv
     share, step = second.n / n, second.moments.mean - first.moments.mean
     within = (1 - share) * first.moments.variance + share * second.moments.variance
     moments = Moments(first.moments.mean + share * step, within + share * (1 - share) * step**2)
-    return Survey(n, moments, first.backend)
+    return Survey(n, moments, first.backend, first.directed + second.directed)
 
 
 def merge_totals(first: Totals, second: Totals) -> Totals:

@@ -26,6 +26,7 @@ from kmeans_accel.backends.protocol import (
     Partition,
     Totals,
 )
+from kmeans_accel.backends.sliced import Sliced
 
 PrepareWhole: TypeAlias = Callable[[Array, Floats | None, Job], Any]
 """Hands all of an array to a backend, whose rows are `Drawing`."""
@@ -38,6 +39,8 @@ class Survey(NamedTuple):
     n: int
     moments: Moments
     backend: str
+    directed: list[tuple[slice, NDArray[np.uint8]]]
+    """For the cosine, each piece that has rows of zeros, and a bit for each row that counts."""
 
 
 class Assignment(NamedTuple):
@@ -74,8 +77,9 @@ class Piece:
 
     @cached_property
     def _rows(self) -> Any:
+        X = np.asarray(self.X) if isinstance(self.X, Sliced) else self.X
         with self._placing_errors():
-            return self.prepare(self.X, self.weights, self.job)
+            return self.prepare(X, self.weights, self.job)
 
     def survey(self, safe_value: float) -> Survey | CellError:
         """A bad cell is returned, not raised, so that the first of all pieces' can be named."""
@@ -89,7 +93,9 @@ class Piece:
                     check_cells(on_host(self.X), safe_value)
         except CellError as error:
             return error
-        return Survey(rows.shape[0], moments, rows.backend)
+        has_zeros = rows.weights is not self.weights
+        directed = [(self._span, np.packbits(rows.weights > 0))] if has_zeros else []
+        return Survey(rows.shape[0], moments, rows.backend, directed)
 
     def take(self, indices: Indices) -> list[NDArray[Any]]:
         """The rows that are here, among these rising ones."""
@@ -180,9 +186,8 @@ class Piece:
         return self._kept[2]
 
     def _masses(self, seeding: Seeding | None) -> Floats:
-        if seeding is None:
-            return np.ones(self.X.shape[0]) if self.weights is None else self.weights
-        distances, weights = self._distances(seeding), self._drawn_weights()
+        distances = np.ones(self.X.shape[0]) if seeding is None else self._distances(seeding)
+        weights = self._drawn_weights()
         return distances if weights is None else distances * weights
 
     def _drawn_weights(self) -> Floats | None:

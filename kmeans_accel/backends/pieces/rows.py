@@ -20,6 +20,7 @@ from kmeans_accel.backends.protocol import (
     Draw,
     Floats,
     Indices,
+    Job,
     Moments,
     Outliers,
     Totals,
@@ -40,9 +41,10 @@ class PiecedRows(ABC):
     kind: str
     """What `backend` starts with."""
 
-    def __init__(self, X: Array, weights: Floats | None, starts: Indices) -> None:
+    def __init__(self, X: Array, weights: Floats | None, job: Job, starts: Indices) -> None:
         self.shape: tuple[int, int] = X.shape
-        self.dtype, self.weights, self.starts = center_dtype(X.dtype), weights, starts
+        self.dtype, self.starts = center_dtype(X.dtype), starts
+        self._given_weights, self._job = weights, job
 
     @abstractmethod
     def ask(self, question: Question, merge: Merge, pieces: Iterable[int] | None = None) -> Any:
@@ -59,11 +61,25 @@ class PiecedRows(ABC):
     @cached_property
     def survey(self) -> Survey:
         """The first pass of a fit, which checks every cell."""
-        safe_value = largest_safe_value(self.shape, self.weights)
+        safe_value = largest_safe_value(self.shape, self._given_weights)
         survey = self.ask(methodcaller("survey", safe_value), merge_surveys)
         if isinstance(survey, CellError):
             raise survey
         return survey
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        """In a fit by the cosine, rows of zeros have none, so that no start is drawn from them."""
+        given = self._given_weights
+        if not (self._job.fitting and self.survey.directed):
+            return given
+        weights = self.notes(np.float64, 1)
+        weights = np.ones(self.shape[0]) if weights is None else weights
+        if given is not None:
+            weights[:] = given
+        for span, bits in self.survey.directed:
+            weights[span] *= np.unpackbits(bits, count=span.stop - span.start)
+        return weights
 
     @property
     def backend(self) -> str:
