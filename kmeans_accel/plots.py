@@ -1,6 +1,7 @@
 """Figures of a sweep and of clusters. Each function takes axes or makes them, and returns them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import issparse
 from sklearn.preprocessing import normalize
 
+from kmeans_accel.backends.choice import is_dask
 from kmeans_accel.backends.gpu.arrays import on_host
-from kmeans_accel.backends.protocol import Floats, Indices
+from kmeans_accel.backends.protocol import Array, Floats, Indices
+from kmeans_accel.backends.sliced import Sliced
 from kmeans_accel.estimators.inputs import as_rows
 
 if TYPE_CHECKING:
@@ -78,17 +81,15 @@ def plot_clusters(
     -------
     Axes, or a pair of them if `truth` is given
     """
-    labels = on_host(model.predict(X))
+    labels = np.asarray(on_host(model.predict(X)))
     classes = None if truth is None else _as_classes(truth, len(labels))
     count = 1 if classes is None else 2
     axes = _new_axes(count) if ax is None else list(np.ravel(np.array(ax, dtype=object)))
     if len(axes) != count:
         raise ValueError(f"ax must be one Axes, or two if truth is given. Got {len(axes)}.")
     names = getattr(X, "columns", getattr(model, "feature_names_in_", None))
-    rows = on_host(as_rows(X))
-    if getattr(model, "metric", None) == "cosine":
-        rows = normalize(rows)
-    view = _view(rows, np.asarray(model.cluster_centers_, np.float64), names)
+    angular = getattr(model, "metric", None) == "cosine"
+    view = _view(as_rows(X), np.asarray(model.cluster_centers_, np.float64), names, angular)
     shown = _thinned(view.points)
     view, labels, k = view._replace(points=view.points[shown]), labels[shown], len(view.centers)
     _draw_rows(axes[0], view, _palette(k)[labels], f"{k} cluster{'s' * (k > 1)}")
@@ -115,45 +116,66 @@ def _as_classes(truth: ArrayLike, n: int) -> NDArray[Any]:
     return classes.reshape(n)
 
 
-def _view(X: Any, centers: Floats, columns: Any) -> View:
+def _view(X: Array, centers: Floats, columns: Any, angular: bool) -> View:
     n, d = X.shape
     if issparse(X):
-        return _sparse_view(X, centers) if min(n, d) > 2 else _view(X.toarray(), centers, columns)
+        if min(n, d) > 2:
+            return _sparse_view(normalize(X) if angular else X, centers)
+        X = X.toarray()
     if d > 2:
-        return _principal_view(X, centers)
+        return _principal_view(X, centers, angular)
     names = [f"column {j}" for j in range(d)] if columns is None else list(map(str, columns))
-    if d == 2:
-        return View(X, centers, names)
-    # Random heights keep the rows of a single column from hiding each other.
-    points = np.column_stack([X, np.random.default_rng(0).uniform(-1, 1, n)])
-    return View(points, np.column_stack([centers, np.zeros(len(centers))]), names)
+    points = _projected(X, np.zeros(d), np.eye(2, d), angular)
+    if d == 1:
+        # Random heights keep the rows of a single column from hiding each other.
+        points[:, 1] = np.random.default_rng(0).uniform(-1, 1, n)
+    return View(points, centers @ np.eye(d, 2), names)
 
 
 def _sparse_view(X: Any, centers: Floats) -> View:
     from sklearn.decomposition import PCA
 
     plane = PCA(2, svd_solver="arpack", random_state=0).fit(X)
-    shares = enumerate(plane.explained_variance_ratio_, start=1)
-    names = [f"principal component {i} ({share:.0%} of variance)" for i, share in shares]
+    names = _component_names(plane.explained_variance_ratio_)
     return View(plane.transform(X), plane.transform(centers), names)
 
 
-def _principal_view(X: NDArray[Any], centers: Floats) -> View:
+def _principal_view(X: Array, centers: Floats, angular: bool) -> View:
     from sklearn.utils.extmath import randomized_svd
 
     n, d = X.shape
     picks = np.sort(np.random.default_rng(0).choice(n, min(n, _PCA_ROWS), replace=False))
-    sample = X[picks].astype(np.float64)
+    sample = _as_drawn(X[picks], angular)
     mean = sample.mean(axis=0)
     # Rows of zeros change no component, and give even a single row two of them.
     sample = np.concatenate([sample - mean, np.zeros((1, d))])
     _, spreads, components = randomized_svd(sample, 2, random_state=0)
-    shares = spreads**2 / (np.square(sample).sum() or 1)
-    points, step = np.empty((n, 2)), max(1, _BLOCK_CELLS // d)
+    names = _component_names(spreads**2 / (np.square(sample).sum() or 1))
+    return View(_projected(X, mean, components, angular), (centers - mean) @ components.T, names)
+
+
+def _component_names(shares: Floats) -> list[str]:
+    return [f"principal component {i} ({s:.0%} of variance)" for i, s in enumerate(shares, start=1)]
+
+
+def _as_drawn(rows: Array, angular: bool) -> Floats:
+    block = np.asarray(on_host(rows), np.float64)
+    return normalize(block) if angular else block
+
+
+def _projected(X: Array, origin: Floats, axes: Floats, angular: bool) -> Floats:
+    """Each row's place along two axes. Rows are read a block at a time, where they lie."""
+    n, d = X.shape
+    if is_dask(X):
+        blocks = X.rechunk({1: d})
+        each = partial(_projected, origin=origin, axes=axes, angular=angular)
+        return blocks.map_blocks(each, chunks=(X.chunks[0], 2), meta=np.empty((0, 2))).compute()
+    points = np.empty((n, 2))
+    step = X.block_rows if isinstance(X, Sliced) else max(1, _BLOCK_CELLS // d)
     for start in range(0, n, step):
-        points[start : start + step] = (X[start : start + step] - mean) @ components.T
-    names = [f"principal component {j + 1} ({shares[j]:.0%} of variance)" for j in range(2)]
-    return View(points, (centers - mean) @ components.T, names)
+        block = slice(start, start + step)
+        points[block] = (_as_drawn(X[block], angular) - origin) @ axes.T
+    return points
 
 
 def _thinned(points: Floats) -> Indices:

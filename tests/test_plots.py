@@ -1,5 +1,6 @@
 import io
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from sklearn.decomposition import PCA
 from kmeans_accel.estimators.kmeans import KMeans
 from kmeans_accel.estimators.sweep import sweep
 from kmeans_accel.plots import plot_clusters
+from tests.backends.test_streamed import Counting, blobs, peak_bytes
 
 IRIS = load_iris()
 GROUPS = np.arange(30) // 10
@@ -114,6 +116,27 @@ def test_many_rows_are_thinned_but_keep_their_outliers(ax):
 def test_equal_rows_can_be_drawn(ax, shape):
     plot_clusters(np.ones(shape), fitted(np.ones(shape), 1), ax=ax)
     assert np.isfinite(dots(ax)).all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("d", [1, 2, 5])
+@pytest.mark.parametrize("in_pieces", [Counting, lambda X: da.from_array(X, ((9, 0, 291), 2))])
+def test_rows_in_pieces_are_drawn_as_those_in_memory(pair, in_pieces, d, metric):
+    X = blobs(300, d)
+    model = KMeans(2, metric=metric, random_state=0).fit(X)
+    whole, pieces = (
+        plot_clusters(X, model, ax=pair[0]),
+        plot_clusters(in_pieces(X), model, ax=pair[1]),
+    )
+    np.testing.assert_allclose(dots(pieces), dots(whole), atol=1e-12)
+    np.testing.assert_array_equal(colours(pieces), colours(whole))
+
+
+def test_stored_rows_are_never_all_in_memory(ax):
+    X = np.random.default_rng(0).random((200_000, 100), np.float32)
+    model = KMeans.from_centers(X[:3], metric="cosine", memory_limit="20MB")
+    plot_clusters(X[:30_000], model, ax=ax)
+    assert peak_bytes(lambda: plot_clusters(Counting(X), model, ax=ax))[1] < X.nbytes * 0.6
 
 
 def test_new_axes_are_made_when_none_are_given():
