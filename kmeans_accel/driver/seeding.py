@@ -35,11 +35,17 @@ def plusplus_rows(
 
 def _most_useful(seeder: Seeder, candidates: Array) -> int:
     low, high = seeder.propose(candidates)
-    (contenders,) = (high >= low.max() * _TIED_GAIN).nonzero()
+    contenders = _reaching(high, low)
     if len(contenders) == 1:
-        return int(contenders[0])
-    gains = seeder.gains(contenders)
-    return int(contenders[(gains >= gains.max() * _TIED_GAIN).argmax()])
+        return contenders[0]
+    gains = seeder.gains(np.array(contenders))
+    return contenders[_reaching(gains, gains)[0]]
+
+
+def _reaching(gains: Floats, rivals: Floats) -> list[int]:
+    """The positions of the gains that match the best rival. So few are quickest as lists."""
+    bar = max(rivals.tolist()) * _TIED_GAIN
+    return [position for position, gain in enumerate(gains.tolist()) if gain >= bar]
 
 
 def random_rows(rows: Rows, k: int, random_state: RandomState) -> Indices:

@@ -23,6 +23,7 @@ from kmeans_accel.estimators.inputs import (
     as_centers,
     as_rows,
     as_weights,
+    is_pandas,
     naming_columns,
     require_usable,
 )
@@ -102,7 +103,9 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         centers = as_rows(on_host(self.cluster_centers_))
         centers = np.ascontiguousarray(centers, center_dtype(centers.dtype))
         require_usable(centers, "cluster_centers_")
-        if _has_columns(X) or hasattr(self, "feature_names_in_"):
+        names = getattr(self, "feature_names_in_", None)
+        unchanged = names is not None and is_pandas(X) and X.columns.tolist() == list(names)
+        if not unchanged and (_has_columns(X) or names is not None):
             named = _header(X) if _has_columns(X) else array
             validate_data(self, named, reset=False, skip_check_array=True)
         if array.shape[1] != centers.shape[1]:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
 
 from kmeans_accel.backends.choice import prepare
 from kmeans_accel.backends.protocol import Indices, Job
@@ -12,6 +11,7 @@ from kmeans_accel.driver.seeding import plusplus_rows
 from kmeans_accel.estimators.inputs import as_rows, as_weights, naming_columns, require_enough_rows
 from kmeans_accel.estimators.kmeans import KMeans
 from kmeans_accel.estimators.parameters import check_parameters
+from kmeans_accel.estimators.randomness import as_generator
 
 
 def k_means(
@@ -73,5 +73,5 @@ def kmeans_plusplus(
         )
     with naming_columns(X):
         rows = prepare(array, as_weights(sample_weight, n), Job(k, True), backend, n_threads)
-    indices = plusplus_rows(rows, k, check_random_state(random_state), n_local_trials)
+    indices = plusplus_rows(rows, k, as_generator(random_state), n_local_trials)
     return rows.to_host(rows.take(indices)), indices

@@ -1,5 +1,6 @@
 """Checks on data, weights and centres. Cell values are checked by the backend, as it reads them."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,7 +27,9 @@ def as_rows(X: Any) -> Array:
     It is a CuPy array if X is on a GPU, a Dask array for Dask's, `Sliced` for an array that is read
     by slices, a CSR array for sparse X, and otherwise a NumPy array.
     """
-    if not isinstance(X, np.ndarray):
+    if is_pandas(X):
+        X = _plain_cells(X)
+    elif not isinstance(X, np.ndarray):
         if issparse(X):
             return _as_csr(X)
         if is_on_device(X):
@@ -38,6 +41,18 @@ def as_rows(X: Any) -> Array:
     if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype.kind not in _NUMBER_KINDS:
         X = _convert(X)
     return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
+
+
+def is_pandas(X: Any) -> bool:
+    """Whether this is a pandas data frame. Asking imports nothing."""
+    return isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ()))
+
+
+def _plain_cells(frame: Any) -> Any:
+    """The cells, if every column holds NumPy numbers. scikit-learn takes far longer to get them."""
+    dtypes = set(frame.dtypes.tolist())
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind in _NUMBER_KINDS for dtype in dtypes)
+    return frame.to_numpy(np.result_type(*dtypes)) if plain and dtypes else frame
 
 
 def _as_csr(X: Any) -> Array:

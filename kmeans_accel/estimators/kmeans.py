@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from kmeans_accel.atomic import PathLike
 from kmeans_accel.backends.choice import prepare
@@ -25,6 +24,7 @@ from kmeans_accel.estimators.inputs import (
     require_enough_rows,
 )
 from kmeans_accel.estimators.parameters import check_parameters
+from kmeans_accel.estimators.randomness import as_generator
 from kmeans_accel.estimators.progress import progress_bar
 from kmeans_accel.estimators.starts import Clusterer
 
@@ -144,7 +144,7 @@ class KMeans(Clusterer):
             rows = prepare(array, weights, job, self.backend, self.n_threads, self.memory_limit)
         stopping = Stopping.scaled_to(rows, self.max_iter, self.tol)
         with progress_bar(bool(self.verbose)) as observe:
-            random_state = check_random_state(seed)
+            random_state = as_generator(seed)
             starts = partial(self._starts, array, rows, job.n_clusters, random_state)
             moves: Callable[[Rows, np.random.RandomState], Moves] = Moves
             if journal:
@@ -154,7 +154,7 @@ class KMeans(Clusterer):
                 fit = best_run(rows, starts(count), stopping, observe)
             if self.refine:
                 few = partial(prepare, job=job, backend="cpu", n_threads=self.n_threads)
-                fit = refine(rows, fit, stopping, check_random_state(seed), observe, few, moves)
+                fit = refine(rows, fit, stopping, as_generator(seed), observe, few, moves)
         self._record_features(X)
         self._record_fit(rows, fit)
         return self

@@ -45,6 +45,18 @@ def test_labels_and_inertia_are_exact_and_zero_rows_add_nothing(kind, d, dtype):
     assert_allclose(model.transform(X), 1 - angles, rtol=1e-6, atol=1e-14)
 
 
+@pytest.mark.parametrize("length", [1, 2.0**-130, 2.0**120])
+@pytest.mark.parametrize("spread", [1, 1e-2, 2e-3, 1e-5])
+def test_float32_rows_halfway_between_close_directions_are_exact(spread, length):
+    random = np.random.default_rng(0)
+    centers = unit(1 + spread * random.normal(size=(40, 80)))
+    pairs = centers[random.integers(40, size=(2, 4000))]
+    X = (pairs.sum(axis=0) * random.uniform(1, 9, (4000, 1)) * length).astype(np.float32)
+    model = KMeans.from_centers(centers, metric="cosine")
+    distances = ((unit(X)[:, None] - centers) ** 2).sum(axis=2)
+    assert_allclose(distances[np.arange(4000), model.predict(X)], distances.min(axis=1), rtol=1e-10)
+
+
 @pytest.mark.filterwarnings("ignore:Number of distinct")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("X", "k"), [([[1, 2], [-1, -2]], 1), ([[1, 2], [3, 6], [0, 0]], 3)])

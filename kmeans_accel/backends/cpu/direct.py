@@ -49,7 +49,11 @@ class DirectPath:
 
     @property
     def largest_cell(self) -> float:
-        return max(float(self._source.array.max()), -float(self._source.array.min()))
+        array = self._source.array
+        if array.dtype == np.float64:
+            return max(array.max(), -array.min())
+        # No finite value of another dtype is too large.
+        return 0 if array.dtype.kind != "f" or np.isfinite(array).all() else np.inf
 
     def assigner(self, labels: I32, k: int) -> _DirectAssigner:
         return _DirectAssigner(self._team, self._source, labels)

@@ -13,15 +13,20 @@ from kmeans_accel.backends.cpu.source import Source, cell, cells, prefetch_cells
 
 
 @helper
-def streamed_distance(source: Source, row: U8, centers: Source, j: int, upcoming: U8) -> Any:
-    """`distance`, while the row at the upcoming address is prefetched."""
+def distance_by_lane(source: Source, row: U8, centers: Source, j: int, upcoming: U8) -> Any:
+    """A vector whose total is the `distance`. The row at the upcoming address is prefetched."""
     center = row_address(centers, j)
     squares = full(0, np.float64, LANES)
     for column in range(0, source.d, LANES):
         prefetch_cells(source, upcoming, column)
         gap = cells(source, row, column) - cells(centers, center, column)
         squares = multiply_add(gap, gap, squares)
-    return total(squares)
+    return squares
+
+
+@helper
+def streamed_distance(source: Source, row: U8, centers: Source, j: int, upcoming: U8) -> Any:
+    return total(distance_by_lane(source, row, centers, j, upcoming))
 
 
 @helper

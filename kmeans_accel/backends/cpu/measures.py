@@ -3,14 +3,10 @@
 import numpy as np
 
 from kmeans_accel.backends.cpu.chip import LANES
-from kmeans_accel.backends.cpu.exact import (
-    defined_distance,
-    distance_cost,
-    streamed_distance,
-)
+from kmeans_accel.backends.cpu.exact import defined_distance, distance_by_lane, distance_cost
 from kmeans_accel.backends.cpu.native import F64, I32, I64, U8, Bundle, Kernel, padded, pieces
 from kmeans_accel.backends.cpu.operations import at, prefetch, present
-from kmeans_accel.backends.cpu.simd import HALF, load, minimum, multiply_add, store
+from kmeans_accel.backends.cpu.simd import HALF, full, load, minimum, multiply_add, store, total
 from kmeans_accel.backends.cpu.source import Source, half_cells, row_address, row_at
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Moments
@@ -69,14 +65,14 @@ class _DistancesJob(Bundle):
 
 @Kernel
 def _measure(job: _DistancesJob, block: int, scratch: U8) -> None:
-    source, result = job.source, 0.0
+    source, result = job.source, full(0, np.float64, LANES)
     for i in range(block * _BLOCK, minimum((block + 1) * _BLOCK, source.n)):
         row, upcoming = row_at(source, i, scratch), row_address(source, i + source.lookahead)
-        length = streamed_distance(source, row, job.centers, job.labels[i], upcoming)
+        squares = distance_by_lane(source, row, job.centers, job.labels[i], upcoming)
         if present(job.distances):
-            job.distances[i] = length
-        result += length * job.weights[i] if present(job.weights) else length
-    job.block_sums[block] = result
+            job.distances[i] = total(squares)
+        result += squares * job.weights[i] if present(job.weights) else squares
+    job.block_sums[block] = total(result)
 
 
 def inertia(

@@ -124,19 +124,23 @@ class Bundle:
     A kernel reads the fields but cannot set them. Fields left out are zero or None.
     """
 
+    address: int
+    _struct: ctypes.Structure
     _hints: ClassVar[dict[str, Any]]
     _encoders: ClassVar[dict[str, Callable[[Any], int] | None]]
     _layout: ClassVar[type[ctypes.Structure]]
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls, include_extras=True)
-        cls._hints = {name: hint for name, hint in hints.items() if not name.startswith("_")}
+        cls._hints = {name: hint for name, hint in hints.items() if name not in _BOOKKEEPING}
         cls._encoders = {name: _encoder(hint) for name, hint in cls._hints.items()}
         fields = [
             (name, ctypes.c_double if hint is float else ctypes.c_int64)
             for name, hint in cls._hints.items()
         ]
         cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": fields})
+        for name in cls._hints:
+            setattr(cls, name, None)
 
     def __init__(self, **fields: Any) -> None:
         struct, encoders = self._layout(), self._encoders
@@ -151,10 +155,8 @@ class Bundle:
         setattr(self._struct, name, 0 if value is None else encode(value) if encode else value)
         self.__dict__[name] = value
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._hints:
-            raise AttributeError(name)
-        return None
+
+_BOOKKEEPING = frozenset(Bundle.__annotations__)
 
 
 def address_of(array: Any) -> int:

@@ -1,5 +1,6 @@
 """What the ways of finding nearest centres have in common."""
 
+import math
 from typing import Any, Protocol
 
 import numpy as np
@@ -61,16 +62,23 @@ def row_at_position(order: I32, slab_rows: int, position: int) -> Any:
     return (position & -slab_rows) + order[position] if present(order) else position
 
 
+@helper
+def clear_hits(nearness: Nearness, first_tile: int, last_tile: int) -> None:
+    for j in range(nearness.candidates.n):
+        for tile in range(first_tile, last_tile):
+            nearness.hits[j * nearness.tiles + tile] = 0
+
+
 def gain_bounds(low: Floats, high: Floats, scale: float) -> tuple[Floats, Floats]:
     """Bounds summed in float32 in the frame, as true bounds in the data's units.
 
     Wild rows make them infinite or NaN, and then they say nothing.
     """
-    known = np.isfinite(high - low)
-    unit = scale**-2
-    return np.where(known, low * (unit * (1 - 1e-5)), 0), np.where(
-        known, high * (unit * (1 + 1e-5)), np.inf
-    )
+    low, high = low * (scale**-2 * (1 - 1e-5)), high * (scale**-2 * (1 + 1e-5))
+    if math.isfinite(sum(low.tolist()) + sum(high.tolist())):
+        return low, high
+    known = np.isfinite(low) & np.isfinite(high)
+    return np.where(known, low, 0), np.where(known, high, np.inf)
 
 
 def memory_allowance(source: Source, job: Job) -> int:

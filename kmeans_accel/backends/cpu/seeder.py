@@ -77,7 +77,7 @@ def _measure_hits(job: _GainsJob, span: int, scratch: U8) -> None:
                 nearness.distances[i] = length
                 framed = length * nearness.scale * nearness.scale
                 nearness.ceilings[start + positions[hit]] = framed * (1 + 2 * ROUNDOFF) + TINY
-        job.gains[span * job.count + entry] = gain
+        job.gains[span * nearness.candidates.n + entry] = gain
         for tile in range(first_tile, last_tile if job.commits and count else first_tile):
             nearness.tile_ceilings[tile] = greatest(load(nearness.ceilings, tile * TILE, TILE))
 
@@ -164,14 +164,16 @@ class Draws:
 
     def draw(self, uniforms: Floats) -> Indices:
         job = self._job
-        job.uniforms, job.count = np.ascontiguousarray(uniforms), len(uniforms)
-        job.drawn = np.empty(job.count, np.int64)
+        if job.count != len(uniforms):
+            job.count = len(uniforms)
+            job.uniforms, job.drawn = np.empty(job.count), np.empty(job.count, np.int64)
+        job.uniforms[:] = uniforms
         self._team.run(_weigh_block, job, job.blocks, _DRAW_BLOCK)
         self._team.run(_draw_rows, job, 1, 1)
         if job.drawn[0] < 0:
             job.distances = None
             return self.draw(uniforms)
-        return job.drawn
+        return job.drawn.copy()
 
 
 class CpuSeeder:
@@ -195,29 +197,34 @@ class CpuSeeder:
         return self._draws.draw(uniforms)
 
     def start(self, center: Array) -> None:
-        self._set_candidates(center, -1)
+        self._set_candidates(center)
+        self._nearness.hits.fill(-1)
         self.commit(0)
         self._draws.follow(self._nearness.distances)
 
     def propose(self, candidates: Array) -> tuple[Floats, Floats]:
-        self._set_candidates(candidates, 0)
+        self._set_candidates(candidates)
         return self._path.propose(self._nearness)
 
     def gains(self, proposed: Indices) -> Floats:
-        return self._measure(np.ascontiguousarray(proposed, np.int64), False).sum(axis=0)
+        self._measure(proposed, len(proposed), False)
+        return self._gains.gains[:, : len(proposed)].sum(axis=0)
 
     def commit(self, proposed: int) -> None:
-        self._measure(np.array([proposed], np.int64), True)
+        self._measure(proposed, 1, True)
 
-    def _set_candidates(self, candidates: Array, hits: int) -> None:
-        self._nearness.candidates = Source(np.ascontiguousarray(candidates))
-        self._nearness.hits = np.full((len(candidates), self._nearness.tiles), hits, np.int64)
+    def _set_candidates(self, candidates: Array) -> None:
+        nearness, job, count = self._nearness, self._gains, len(candidates)
+        kept = nearness.candidates
+        if kept is None or (kept.n, kept.array.dtype) != (count, candidates.dtype):
+            nearness.candidates = Source(np.empty((count, nearness.source.d), candidates.dtype))
+            nearness.hits = np.empty((count, nearness.tiles), np.int64)
+            job.proposed = np.empty(count, np.int64)
+            job.gains = np.empty((pieces(nearness.source.n, _SPAN), count))
+        nearness.candidates.array[:] = candidates
 
-    def _measure(self, proposed: Indices, commits: bool) -> Floats:
+    def _measure(self, proposed: Indices | int, count: int, commits: bool) -> None:
         job, source = self._gains, self._nearness.source
-        spans = pieces(source.n, _SPAN)
-        job.proposed, job.count, job.commits = proposed, len(proposed), commits
-        job.gains = np.empty((spans, job.count))
-        cost = job.count * _SPAN * distance_cost(source.d) / 8
-        self._team.run(_measure_hits, job, spans, cost, source.buffer_size)
-        return job.gains
+        job.proposed[:count], job.count, job.commits = proposed, count, commits
+        cost = count * _SPAN * distance_cost(source.d) / 4
+        self._team.run(_measure_hits, job, len(job.gains), cost, source.buffer_size)

@@ -217,7 +217,7 @@ def convert(site: Site, vector: Any, dtype: Any) -> Any:
     instruction = {
         (True, True): "fpext" if wider else "fptrunc",
         (True, False): "fptosi",
-        (False, True): "sitofp",
+        (False, True): "sitofp" if floats[0] or source.signed else "uitofp",
         (False, False): "sext" if wider else "trunc",
     }[floats]
     return getattr(site.builder, instruction)(vector, site.result)

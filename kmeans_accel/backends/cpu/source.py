@@ -18,7 +18,7 @@ from kmeans_accel.backends.cpu.native import (
     padded,
 )
 from kmeans_accel.backends.cpu.operations import at, call, prefetch, present, view
-from kmeans_accel.backends.cpu.simd import HALF, convert, load, store
+from kmeans_accel.backends.cpu.simd import HALF, convert, load, reinterpret, store, where
 from kmeans_accel.backends.protocol import Array, Floats, center_dtype
 
 _PREFETCH_BYTES = 2048
@@ -74,21 +74,23 @@ def _widener(dtype: np.dtype[Any]) -> Kernel:
     if dtype == np.float16:
         return _widen_halves
 
-    def widen(row: Annotated[Any, dtype.type], d: int, out: F64) -> None:
-        for column in range(d):
-            out[column] = row[column]
+    number = np.uint8 if dtype.kind == "b" else dtype.type
 
-    return Kernel(widen, dtype.name)
+    def widen(row: Annotated[Any, number], d: int, out: F64) -> None:
+        for column in range(0, d, HALF):
+            store(out, column, convert(load(row, column, HALF, d), np.float64))
+
+    return Kernel(widen, np.dtype(number).name)
 
 
 @Kernel
-def _widen_halves(row: Annotated[Any, np.uint16], d: int, out: F64) -> None:
+def _widen_halves(row: Annotated[Any, np.int16], d: int, out: F64) -> None:
     """Numba has no float16: move the bits into a float64, and scale to fix the exponent."""
-    for column in range(d):
-        half = np.int64(row[column])
-        special = 0x7FF << 52 if half & 0x7C00 == 0x7C00 else 0
-        moved = (half & 0x8000) << 48 | (half & 0x7FFF) << 42 | special
-        out[column] = np.int64(moved).view(np.float64) * 2.0 ** (1023 - 15)
+    for column in range(0, d, HALF):
+        half = convert(load(row, column, HALF, d), np.int64)
+        moved = (half & -0x8000) * (1 << 48) | (half & 0x7FFF) * (1 << 42)
+        moved = where(half & 0x7C00 == 0x7C00, moved | 0x7FF << 52, moved)
+        store(out, column, reinterpret(moved, np.float64) * 2.0 ** (1023 - 15))
 
 
 @helper

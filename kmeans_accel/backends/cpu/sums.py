@@ -48,6 +48,7 @@ from kmeans_accel.backends.cpu.simd import (
     load,
     maximum,
     minimum,
+    reinterpret,
     store,
     where,
 )
@@ -65,6 +66,9 @@ _TASK_BYTES = 512 << 10
 _WINDOW = 4096
 # A cluster is summed afresh when its sums or weight are this far below those of a row that left.
 _SHRUNK = 2.0**-20
+# float32 rows at unit length are rounded to 32 bits, 8 more than their centres keep, so that their
+# sums are mostly exact too.
+_TRIM = 1 << 21
 _CLUSTERS_PER_BLOCK = 8
 _MOVED_ROWS, _SHRUNK_CLUSTERS = range(2)
 
@@ -73,6 +77,7 @@ class _Ledger(Bundle):
     source: Source
     weights: F64
     weights_are_counts: int
+    trims: int
     k: int
     labels: I32
     counted: I32
@@ -130,6 +135,8 @@ def _add_row(job: _Ledger, sums: F64, row: U8, weight: float, upcoming: U8) -> A
     for column in range(0, source.d + 1, HALF):
         prefetch(at(upcoming, column * source.cell_bytes))
         values = half_cells(source, row, column)
+        if job.trims:
+            values = reinterpret((reinterpret(values, np.int64) + _TRIM // 2) & -_TRIM, np.float64)
         largest = maximum(absolute(values), largest)
         if column + HALF > source.d:
             values = where(lane_numbers(HALF) == source.d - column, 1, values)
@@ -257,12 +264,13 @@ class ClusterSums:
         slabs = pieces(n, slab_rows)
         for_threads = 1 if n < _SLAB_ROWS else pieces(team.size, slabs)
         # Every part scans the slab's labels, which must stay cheap beside adding the rows.
-        for_cache = min(pieces(slab_bytes // (2 if source.single else 1), _TASK_BYTES), 1 + d // 16)
+        for_cache = min(pieces(slab_bytes // (2 if source.cell_bytes <= 4 else 1), _TASK_BYTES), 1 + d // 16)
         self._team = team
         self._ledger = _Ledger(
             source=source,
             weights=weights,
             weights_are_counts=weights_are_counts,
+            trims=source.scales is not None and source.array.dtype == np.float32,
             k=k,
             labels=labels,
             counted=new_labels(n),

@@ -178,7 +178,7 @@ class Piece:
         partition = partition or self._rows.partition(len(centers))
         totals = partition.assign(centers)
         self._kept = now.partition, now.step - (centers is not now.centers), partition
-        return totals._replace(means=np.array(on_host(totals.means)))
+        return totals._replace(means=np.array(on_host(totals.means)), step=None)
 
     def _assigned(self, now: Assignment) -> Partition:
         if self._kept[:2] != (now.partition, now.step):

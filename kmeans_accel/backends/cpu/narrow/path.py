@@ -92,6 +92,11 @@ class NarrowPath:
     def largest_cell(self) -> float:
         return np.inf if self.tiles.wild[0] else self.tiles.frame.reach
 
+    def block_cost(self, k: int) -> float:
+        """Rough cycles to fetch a block, or to make it, and to measure it against k centres."""
+        d = self.tiles.source.d
+        return BLOCK * (pass_cost(d, k) + (5 + d if self.tiles.cells is None else 1 + d / 2))
+
     def assigner(self, labels: I32, k: int) -> "_NarrowAssigner":
         return _NarrowAssigner(self, labels, k)
 
@@ -107,11 +112,9 @@ class NarrowPath:
         spans, count = pieces(source.n, SPAN * BLOCK), nearness.candidates.n
         if job.columns is None or job.columns.centers.n != count:
             job.columns = new_columns(tiles.frame, count, source.d)
+            job.gains = np.empty((spans, count, 2))
         fill_columns(self.team, job.columns, nearness.candidates)
-        job.gains = np.empty((spans, count, 2))
-        self.team.run(
-            propose_span, job, spans, SPAN * BLOCK * pass_cost(source.d, count), tiles.block_size
-        )
+        self.team.run(propose_span, job, spans, SPAN * self.block_cost(count), tiles.block_size)
         estimates, errors = job.gains.sum(axis=0).T
         return gain_bounds(estimates - errors, estimates + errors, tiles.frame.scale)
 
@@ -159,7 +162,7 @@ class _NarrowAssigner:
             scratch_size += 4 * TILE * stride
             if self._drifts.follow(centers):
                 job.by_box, job.by_margins = None, shortlist_by_margins
-        cost = BLOCK * (1 + pass_cost(d, k))
+        cost = self._path.block_cost(k)
         self._path.team.run(assign_block, job, pieces(n, BLOCK), cost, scratch_size)
         self._passes += 1
         if self._passes >= _TRIAL_PASSES and job.measured[0] > _USELESS_PRUNING * k * tiles.count:

@@ -13,7 +13,7 @@ from kmeans_accel.backends.cpu.narrow.tiles import (
 )
 from kmeans_accel.backends.cpu.native import F64, U8, Bundle, Kernel
 from kmeans_accel.backends.cpu.operations import at, low_bits, lowest_bit, present
-from kmeans_accel.backends.cpu.path import Nearness
+from kmeans_accel.backends.cpu.path import Nearness, clear_hits
 from kmeans_accel.backends.cpu.simd import (
     TILE,
     bits,
@@ -53,11 +53,10 @@ def propose_span(job: ProposalJob, span: int, scratch: U8) -> None:
     gains = at(job.gains, 2 * span * count)
     for entry in range(2 * count):
         gains[entry] = 0
-    for start in range(
-        span * SPAN * BLOCK_TILES,
-        minimum((span + 1) * SPAN * BLOCK_TILES, tiles.count),
-        BLOCK_TILES,
-    ):
+    first_tile = span * SPAN * BLOCK_TILES
+    last_tile = minimum(first_tile + SPAN * BLOCK_TILES, tiles.count)
+    clear_hits(nearness, first_tile, last_tile)
+    for start in range(first_tile, last_tile, BLOCK_TILES):
         cells, boxes = fetch_block(tiles, start // BLOCK_TILES, scratch)
         for tile in range(start, minimum(start + BLOCK_TILES, tiles.count)):
             box = at(boxes, (tile - start) * (2 * d + 1))

@@ -20,6 +20,7 @@ from kmeans_accel.backends.cpu.operations import (
     low_bits,
     lowest_bit,
     prefetch,
+    present,
     view,
 )
 from kmeans_accel.backends.cpu.products import PANEL
@@ -33,6 +34,7 @@ from kmeans_accel.backends.cpu.simd import (
     multiply_add,
     sqrt,
     store,
+    subtract_product,
     total,
     where,
 )
@@ -45,29 +47,34 @@ from kmeans_accel.backends.cpu.wide.job import (
     NOTED_ROW,
     WideJob,
 )
-from kmeans_accel.backends.cpu.wide.screen import (
-    MOST_BLOCK_ROWS,
-)
+from kmeans_accel.backends.cpu.wide.screen import MOST_BLOCK_ROWS
+
+# A factor within this of 1 keeps all its digits in float32.
+_LEAST_FACTOR = 2.0**-120
 
 
 @helper
-def _framed_distance(
-    source: Source, row: U8, centers: Source, j: int, scale: float, upcoming: U8
+def _single_distance(
+    values: F32, factor: float, center: F32, d: int, scale: float, upcoming: U8
 ) -> Any:
-    """The squared distance in the frame, from differences.
+    """The squared distance in the frame from a row times a factor, in float32.
 
     It is within (d / PANEL + 12) ROUNDOFF, relatively, or else infinite.
     """
-    if not (source.single & centers.single):
-        return np.float32(streamed_distance(source, row, centers, j, upcoming) * scale * scale)
-    values, center = view(row, np.float32), view(row_address(centers, j), np.float32)
     squares = full(0, np.float32, PANEL)
-    for column in range(0, source.d, PANEL):
+    for column in range(0, d, PANEL):
         prefetch(at(upcoming, 4 * column))
         prefetch(at(upcoming, 4 * column + LINE))
-        gap = load(values, column, PANEL, source.d) - load(center, column, PANEL, source.d)
+        gap = subtract_product(load(values, column, PANEL, d), factor, load(center, column, PANEL, d))
         squares = multiply_add(gap * scale, gap * scale, squares)
     return total(squares)
+
+
+@helper
+def _doubt(square: Any, error: Any, slack: Any) -> Any:
+    """How far off a squared distance may be, if its root may be off by the slack besides."""
+    doubt = square * error + np.float32(TINY)
+    return doubt + slack * (sqrt(square) * np.float32(3) + slack) if slack else doubt
 
 
 @helper
@@ -125,26 +132,40 @@ def decide_block(
         job.screen.packing.frame.scale,
         np.float32((source.d / PANEL + 16) * 2 * ROUNDOFF),
     )
-    lengths = view(notes, np.float32)
+    # For the cosine, float32 rounds a row's factor, its product and the centre, each at unit length.
+    singles, lengths = job.panels.singles, view(notes, np.float32)
+    slack = np.float32(4 * ROUNDOFF * scale if job.panels.rounds else 0)
     for place in range(count):
         r = contested[place]
         upcoming = row_address(
             source, first + contested[minimum(place + source.lookahead, count - 1)]
         )
-        row, shortest, best = row_at(source, first + r, scratch), np.float32(np.inf), 0
-        if limits[r] == np.inf and not distance(source, row, centers, 0) < np.inf:
-            # This row will be refused, whatever its label.
-            rivals = at(rivals, survivors[r])
-            continue
+        factor = source.scales[first + r] if present(source.scales) else 1.0
+        in_single = present(singles) & (factor > _LEAST_FACTOR) & (factor < 1 / _LEAST_FACTOR)
+        row = row_address(source, first + r)
+        if (not in_single) | (limits[r] == np.inf):
+            row, in_single = row_at(source, first + r, scratch), False
+            if limits[r] == np.inf and not distance(source, row, centers, 0) < np.inf:
+                # This row will be refused, whatever its label.
+                rivals = at(rivals, survivors[r])
+                continue
+        shortest, best = np.float32(np.inf), 0
         for rival in range(survivors[r]):
-            lengths[rival] = _framed_distance(source, row, centers, rivals[rival], scale, upcoming)
+            j = np.int64(rivals[rival])
+            if in_single:
+                values, center = view(row, np.float32), at(singles, j * source.d)
+                lengths[rival] = _single_distance(values, factor, center, source.d, scale, upcoming)
+            else:
+                lengths[rival] = streamed_distance(source, row, centers, j, upcoming) * scale * scale
             best = where(lengths[rival] < shortest, rival, best)
             shortest = minimum(lengths[rival], shortest)
-        limit, winner = shortest + shortest * error + np.float32(TINY), rivals[best]
+        limit, winner = shortest + _doubt(shortest, error, slack), rivals[best]
         for rival in range(survivors[r]):
             length = lengths[rival]
-            lengths[rival] = minimum(maximum(length - length * error - np.float32(TINY), 0), FAR)
+            lengths[rival] = minimum(maximum(length - _doubt(length, error, slack), 0), FAR)
             if (lengths[rival] <= limit) & (rival != best):
+                if in_single:
+                    row, in_single = row_at(source, first + r, scratch), False
                 winner = _nearer(source, row, centers, rivals[rival], winner)
         for rival in range(survivors[r]):
             bound = at(lowers, job.group_of[rivals[rival] + 1] * size + r)

@@ -2,9 +2,7 @@
 
 from kmeans_accel.backends.cpu.native import F32, I32, I64, Bundle, Kernel
 from kmeans_accel.backends.cpu.wide.panels import Panels
-from kmeans_accel.backends.cpu.wide.screen import (
-    Screen,
-)
+from kmeans_accel.backends.cpu.wide.screen import Screen
 
 NOTED_ROW, NOTED_PANEL, NOTED_GROUP, NOTED_ALIVE = range(4)
 NOTE = 4

@@ -29,6 +29,11 @@ _PRODUCTS = _FOLDED * PANEL
 class Panels(Bundle):
     packing: Packing
     count: int
+    singles: F32
+    """The centres as float32, if the rows are read so too."""
+    rounds: int
+    """Whether `singles` are rounded from float64 directions."""
+    single_rows: int
     members: I32
     """The centre in each slot. The slots from `packing.source.n` on are unused."""
     words: I32

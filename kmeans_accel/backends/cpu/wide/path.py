@@ -68,11 +68,11 @@ class WidePath:
 
     def propose(self, nearness: Nearness) -> tuple[Floats, Floats]:
         job, screen, count = self._proposal, self._proposal.screen, nearness.candidates.n
+        job.nearness, blocks = nearness, pieces(self.source.n, screen.block_rows)
         if job.panels is None or len(job.panels.members) != count:
             job.panels = new_panels(screen, np.arange(count, dtype=np.int32))
+            job.gains = np.empty((blocks, count, 2))
         pack_centers(self.team, job.panels, nearness.candidates)
-        blocks = pieces(self.source.n, screen.block_rows)
-        job.nearness, job.gains = nearness, np.empty((blocks, count, 2))
         cost = screen.block_rows * job.panels.count * (15 + screen.packing.depth)
         self.team.run(propose_block, job, blocks, cost, screen.block_size + 4 * LIST * PANEL)
         low, high = job.gains.sum(axis=0).T

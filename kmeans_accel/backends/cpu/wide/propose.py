@@ -13,7 +13,7 @@ from kmeans_accel.backends.cpu.operations import (
     present,
     view,
 )
-from kmeans_accel.backends.cpu.path import Nearness
+from kmeans_accel.backends.cpu.path import Nearness, clear_hits
 from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.simd import TILE, bits, full, load, maximum, minimum, store
 from kmeans_accel.backends.cpu.wide.panels import Panels, upper_scores
@@ -43,6 +43,7 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
     gains, ceilings = at(job.gains, 2 * block * count), at(nearness.ceilings, first)
     for entry in range(2 * count):
         gains[entry] = 0
+    clear_hits(nearness, first // TILE, (first + n + TILE - 1) // TILE)
     words, facts = block_storage(screen, block, scratch)
     members, close = local(np.int32, LIST), local(np.int32, LIST)
     for r in range(n):

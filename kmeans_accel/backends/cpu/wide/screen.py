@@ -47,6 +47,8 @@ LIST = MOST_BLOCK_ROWS + 16
 
 # A block's words should stay in a core's L2 cache beside a panel.
 _BLOCK_BYTES = 512 << 10
+# Directions that need a larger scale are too close for float32 to tell apart.
+_FINEST_ANGLES = 2.0**12
 
 
 class Screen(Bundle):
@@ -140,7 +142,8 @@ def pack_rows(team: Team, screen: Screen, keep: bool) -> None:
 
 def new_panels(screen: Screen, members: I32, drifts: F32 = None) -> Panels:
     """Room for these centres, in this order, in the screen's form."""
-    rows, count = screen.packing, pieces(len(members), PANEL)
+    rows, source, count = screen.packing, screen.packing.source, pieces(len(members), PANEL)
+    scaled_singles = source.scales is not None and source.array.dtype == np.float32
     packing = Packing(
         frame=rows.frame,
         pack=rows.pack,
@@ -152,6 +155,8 @@ def new_panels(screen: Screen, members: I32, drifts: F32 = None) -> Panels:
     return Panels(
         packing=packing,
         count=count,
+        single_rows=source.single,
+        rounds=scaled_singles and rows.frame.scale < _FINEST_ANGLES,
         members=members,
         words=aligned(count * rows.depth * PANEL, np.int32, 0),
         terms=aligned(count * TERMS, np.float32, 0),
@@ -165,5 +170,7 @@ def new_panels(screen: Screen, members: I32, drifts: F32 = None) -> Panels:
 
 def pack_centers(team: Team, panels: Panels, centers: Source) -> None:
     panels.packing.source = centers
+    in_single = panels.rounds or (panels.single_rows and centers.single)
+    panels.singles = centers.array.astype(np.float32, copy=False) if in_single else None
     scratch_size = panels.buffer_size + 4 * centers.d + LINE
     team.run(pack_panel, panels, panels.count, PANEL * (50 + 2 * centers.d), scratch_size)
