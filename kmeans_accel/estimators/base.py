@@ -19,11 +19,11 @@ from kmeans_accel.backends.choice import is_dask, prepare
 from kmeans_accel.backends.gpu.arrays import on_host
 from kmeans_accel.backends.protocol import Array, Job, Rows, center_dtype
 from kmeans_accel.backends.spherical import unit_centers
+from kmeans_accel.estimators.frames import is_pandas
 from kmeans_accel.estimators.inputs import (
     as_centers,
     as_rows,
     as_weights,
-    is_pandas,
     naming_columns,
     require_usable,
 )
@@ -89,7 +89,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
         """Check new rows against the fit, and make one pass over them."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        array = as_rows(X)
+        array = as_rows(X, self.n_threads)
         centers = self._centers_for(X, array)
         weights = as_weights(sample_weight, array.shape[0])
         job = Job(len(centers), fitting=False, metric=self.metric)

@@ -63,7 +63,7 @@ def kmeans_plusplus(
         Their rows in X.
     """
     check_parameters("kmeans_plusplus", locals())
-    array = as_rows(X)
+    array = as_rows(X, n_threads)
     n, k = array.shape[0], int(n_clusters)
     require_enough_rows(n, k)
     if x_squared_norms is not None and (length := np.shape(x_squared_norms)[0]) != n:

@@ -1,6 +1,5 @@
 """Checks on data, weights and centres. Cell values are checked by the backend, as it reads them."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,20 +14,21 @@ from kmeans_accel.backends.choice import is_dask
 from kmeans_accel.backends.gpu.arrays import as_cupy, is_on_device, on_host
 from kmeans_accel.backends.protocol import Array, Floats
 from kmeans_accel.backends.sliced import Sliced, is_sliced
+from kmeans_accel.estimators.frames import is_pandas, plain_cells
 
 _NUMBER_KINDS = "biuf"
 _MOST_SPARSE_COLUMNS = 2**31 - 1
 _NOT_NUMBERS = "Column {!r} of X holds text or dates, not numbers. Drop or encode it."
 
 
-def as_rows(X: Any) -> Array:
+def as_rows(X: Any, n_threads: int | None = 1) -> Array:
     """X as a non-empty 2-D array of real numbers, in its own dtype and uncopied if it is one.
 
     It is a CuPy array if X is on a GPU, a Dask array for Dask's, `Sliced` for an array that is read
     by slices, a CSR array for sparse X, and otherwise a NumPy array.
     """
     if is_pandas(X):
-        X = _plain_cells(X)
+        X = plain_cells(X, n_threads)
     elif not isinstance(X, np.ndarray):
         if issparse(X):
             return _as_csr(X)
@@ -41,18 +41,6 @@ def as_rows(X: Any) -> Array:
     if type(X) is not np.ndarray or X.ndim != 2 or not X.size or X.dtype.kind not in _NUMBER_KINDS:
         X = _convert(X)
     return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
-
-
-def is_pandas(X: Any) -> bool:
-    """Whether this is a pandas data frame. Asking imports nothing."""
-    return isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ()))
-
-
-def _plain_cells(frame: Any) -> Any:
-    """The cells, if every column holds NumPy numbers. scikit-learn takes far longer to get them."""
-    dtypes = set(frame.dtypes.tolist())
-    plain = all(isinstance(dtype, np.dtype) and dtype.kind in _NUMBER_KINDS for dtype in dtypes)
-    return frame.to_numpy(np.result_type(*dtypes)) if plain and dtypes else frame
 
 
 def _as_csr(X: Any) -> Array:

@@ -131,7 +131,7 @@ class KMeans(Clusterer):
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of X. A row of weight 0 gets a label but never moves a centre."""
         check_parameters(type(self).__name__, vars(self))
-        array = as_rows(X)
+        array = as_rows(X, self.n_threads)
         require_enough_rows(array.shape[0], self.n_clusters)
         weights = as_weights(sample_weight, array.shape[0])
         job = Job(int(self.n_clusters), fitting=True, metric=self.metric)

@@ -55,7 +55,7 @@ class Source(Bundle):
             row_bytes=d * array.itemsize,
             lookahead=1 + _PREFETCH_BYTES // max(d * array.itemsize, LINE),
             single=array.dtype.char == "f" and scales is None,
-            widen=None if array.dtype.char in "fd" else _widener(array.dtype),
+            widen=None if array.dtype.char in "fd" else widener(array.dtype),
             scales=scales,
             buffer_size=padded(8 * d, LINE),
         )
@@ -70,7 +70,8 @@ def centers_source(centers: Array, d: int) -> Source:
 
 
 @cache
-def _widener(dtype: np.dtype[Any]) -> Kernel:
+def widener(dtype: np.dtype[Any]) -> Kernel:
+    """A kernel that writes adjacent cells as float64, up to a whole vector."""
     if dtype == np.float16:
         return _widen_halves
 
