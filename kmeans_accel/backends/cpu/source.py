@@ -41,11 +41,15 @@ class Source(Bundle):
     """For any other dtype: turns one row into float64."""
     scales: F64
     """For the cosine: `row_at` multiplies each row by its own."""
+    span: int
+    """The cells that `row_at` gives. A row that it writes ends in zeros, up to a whole vector,
+    because a load of part of a vector must wait for recent stores."""
     buffer_size: int
     """Bytes at the start of a kernel's scratch that `row_at` may write."""
 
     def __init__(self, array: NDArray[Any], scales: Floats | None = None) -> None:
-        n, d = array.shape
+        (n, d), floats = array.shape, array.dtype.char in "fd"
+        width = padded(d, LANES)
         super().__init__(
             n=n,
             d=d,
@@ -55,9 +59,10 @@ class Source(Bundle):
             row_bytes=d * array.itemsize,
             lookahead=1 + _PREFETCH_BYTES // max(d * array.itemsize, LINE),
             single=array.dtype.char == "f" and scales is None,
-            widen=None if array.dtype.char in "fd" else widener(array.dtype),
+            widen=None if floats else widener(array.dtype),
             scales=scales,
-            buffer_size=padded(8 * d, LINE),
+            span=d if floats and scales is None else width,
+            buffer_size=padded(8 * width, LINE),
         )
         vars(self)["array"] = array
 
@@ -78,8 +83,8 @@ def widener(dtype: np.dtype[Any]) -> Kernel:
     number = np.uint8 if dtype.kind == "b" else dtype.type
 
     def widen(row: Annotated[Any, number], d: int, out: F64) -> None:
-        for column in range(0, d, HALF):
-            store(out, column, convert(load(row, column, HALF, d), np.float64))
+        for column in range(0, d, LANES):
+            store(out, column, convert(load(row, column, LANES, d), np.float64))
 
     return Kernel(widen, np.dtype(number).name)
 
@@ -87,8 +92,8 @@ def widener(dtype: np.dtype[Any]) -> Kernel:
 @Kernel
 def _widen_halves(row: Annotated[Any, np.int16], d: int, out: F64) -> None:
     """Numba has no float16: move the bits into a float64, and scale to fix the exponent."""
-    for column in range(0, d, HALF):
-        half = convert(load(row, column, HALF, d), np.int64)
+    for column in range(0, d, LANES):
+        half = convert(load(row, column, LANES, d), np.int64)
         moved = (half & -0x8000) * (1 << 48) | (half & 0x7FFF) * (1 << 42)
         moved = where(half & 0x7C00 == 0x7C00, moved | 0x7FF << 52, moved)
         store(out, column, reinterpret(moved, np.float64) * 2.0 ** (1023 - 15))
@@ -108,11 +113,12 @@ def row_at(source: Source, i: int, scratch: U8) -> U8:
         row = scratch
     if present(source.scales):
         scale, out = source.scales[i], view(scratch, np.float64)
-        for column in range(0, source.d, HALF):
+        end = source.span if source.widen else source.d
+        for column in range(0, source.d, LANES):
             if source.cell_bytes == 4 and not source.widen:
-                values = convert(load(view(row, np.float32), column, HALF, source.d), np.float64)
+                values = convert(load(view(row, np.float32), column, LANES, end), np.float64)
             else:
-                values = load(view(row, np.float64), column, HALF, source.d)
+                values = load(view(row, np.float64), column, LANES, end)
             store(out, column, values * scale)
         row = scratch
     return row
@@ -123,7 +129,7 @@ def cells(source: Source, row: U8, column: int) -> Any:
     """LANES cells from this column on, as float64, with zeros past the row's end."""
     if source.single:
         return convert(load(view(row, np.float32), column, LANES, source.d), np.float64)
-    return load(view(row, np.float64), column, LANES, source.d)
+    return load(view(row, np.float64), column, LANES, source.span)
 
 
 @helper
@@ -140,7 +146,7 @@ def half_cells(source: Source, row: U8, column: int) -> Any:
     """As `cells`, but one register of them."""
     if source.single:
         return convert(load(view(row, np.float32), column, HALF, source.d), np.float64)
-    return load(view(row, np.float64), column, HALF, source.d)
+    return load(view(row, np.float64), column, HALF, source.span)
 
 
 @helper
