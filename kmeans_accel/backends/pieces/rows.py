@@ -44,7 +44,8 @@ class PiecedRows(ABC):
     def __init__(self, X: Array, weights: Floats | None, job: Job, starts: Indices) -> None:
         self.shape: tuple[int, int] = X.shape
         self.dtype, self.starts = center_dtype(X.dtype), starts
-        self._given_weights, self._job = weights, job
+        self.weights = self._given_weights = weights
+        self._job = job
 
     @abstractmethod
     def ask(self, question: Question, merge: Merge, pieces: Iterable[int] | None = None) -> Any:
@@ -60,26 +61,14 @@ class PiecedRows(ABC):
 
     @cached_property
     def survey(self) -> Survey:
-        """The first pass of a fit, which checks every cell."""
+        """The first pass of a fit, which checks every cell and settles `weights`."""
         safe_value = largest_safe_value(self.shape, self._given_weights)
         survey = self.ask(methodcaller("survey", safe_value), merge_surveys)
         if isinstance(survey, CellError):
             raise survey
+        if survey.directed:
+            self.weights = self._without_zero_rows(survey)
         return survey
-
-    @cached_property
-    def weights(self) -> Floats | None:
-        """In a fit by the cosine, rows of zeros have none, so that no start is drawn from them."""
-        given = self._given_weights
-        if not (self._job.fitting and self.survey.directed):
-            return given
-        weights = self.notes(np.float64, 1)
-        weights = np.ones(self.shape[0]) if weights is None else weights
-        if given is not None:
-            weights[:] = given
-        for span, bits in self.survey.directed:
-            weights[span] *= np.unpackbits(bits, count=span.stop - span.start)
-        return weights
 
     @property
     def backend(self) -> str:
@@ -116,6 +105,16 @@ class PiecedRows(ABC):
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
+
+    def _without_zero_rows(self, survey: Survey) -> Floats:
+        """By the cosine, rows of zeros have no weight, so that no start is drawn from them."""
+        weights = self.notes(np.float64, 1)
+        weights = np.ones(self.shape[0]) if weights is None else weights
+        if self._given_weights is not None:
+            weights[:] = self._given_weights
+        for span, bits in survey.directed:
+            weights[span] *= np.unpackbits(bits, count=span.stop - span.start)
+        return weights
 
 
 class PiecedPartition:
