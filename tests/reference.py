@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
-from kmeans_accel.backends.protocol import Draw, Moments, Outliers, Totals, center_dtype
+from kmeans_accel.backends.protocol import Codebook, Draw, Moments, Outliers, Totals, center_dtype
 
 
 def distances(X, centers):
@@ -43,6 +43,11 @@ def means(X, weights, labels, k):
     return result
 
 
+def codebook(means, axes):
+    """A book with no mass yet, in new arrays."""
+    return Codebook(means.copy(), np.zeros(len(means)), axes.astype(means.dtype), np.zeros(len(means)))
+
+
 class NaiveRows:
     backend = "naive"
 
@@ -77,14 +82,22 @@ class NaiveRows:
     def closest(self, centers):
         return self.nearest(centers), distances(self.X, centers).min(axis=1)
 
-    def absorb(self, indices, centers, book):
-        labels, errors = nearest(self.X[indices], centers), np.zeros(len(centers))
+    def absorb(self, indices, centers, book, groups=None):
+        indices = np.arange(len(self.X)) if indices is None else indices
+        lengths, errors = distances(self.X[indices], centers), np.zeros(len(centers))
+        if groups:
+            orders = distances(self.X[indices], groups.guides).argsort(axis=1, kind="stable")
+            for row, order in zip(lengths, orders, strict=True):
+                row[np.isin(groups.homes, order[groups.probes :])] = np.inf
+        labels = lengths.argmin(axis=1)
         for j in np.unique(labels[self.w[indices] > 0]):
             members = indices[labels == j]
             gaps, w = self.X[members] - book.means[j].astype(np.longdouble), self.w[members]
             book.masses[j] += w.sum()
             book.means[j] += w @ gaps / book.masses[j]
             errors[j] = w @ np.square(gaps).sum(axis=1)
+            if book.axes is None:
+                continue
             axis = book.axes[j].astype(np.longdouble)
             turned = book.spreads[j] * axis + (w * (gaps @ axis)) @ gaps
             if length := np.sqrt(turned @ turned):

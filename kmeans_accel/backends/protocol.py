@@ -81,14 +81,26 @@ class Codebook(NamedTuple):
 
     means: NDArray[Any]
     masses: Floats
-    axes: NDArray[Any]
-    """Estimates of each cluster's longest axis, of about unit length."""
-    spreads: Floats
-    """Estimates of the weighted sum of squares along it."""
+    axes: Array = None
+    """If they are followed: estimates of each cluster's longest axis, of about unit length."""
+    spreads: Array = None
+    """With `axes`: float64 estimates of the weighted sum of squares along each."""
 
-    @classmethod
-    def empty(cls, k: int, d: int, dtype: np.dtype[Any]) -> "Codebook":
-        return cls(np.zeros((k, d), dtype), np.zeros(k), np.zeros((k, d), dtype), np.zeros(k))
+
+GROUP_UNIT = 32
+"""A search costs the same for each group: that of the largest, rounded up to a multiple of this."""
+MOST_GROUPS = 64
+
+
+class Groups(NamedTuple):
+    """Centres in groups of neighbours. A row sees only the groups with the guides nearest to it."""
+
+    homes: Indices
+    """Each centre's group. None is empty."""
+    guides: Floats
+    """A point for each group."""
+    probes: int
+    """Groups that a row sees: fewer than all. Distances that differ by rounding rank either way."""
 
 
 class Seeder(Protocol):
@@ -195,8 +207,13 @@ class WholeRows(Rows, Protocol):
     def closest(self, centers: Array) -> tuple[NDArray[Any], Floats]:
         """On the host: each row's nearest centre, and its distance to it."""
 
-    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
-        """Add each of these rows to the book's cluster with the index of its nearest centre.
+    def absorb(
+        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+    ) -> Floats:
+        """Add these rows, or all, to the book's clusters, each by the nearest centre that it sees.
+
+        Groups come only with indices, and with 64 columns or more. For such a batch a backend
+        may, very rarely, take a centre that is nearly as near.
 
         With g for a row less that cluster's mean, and w for its weight, the mass grows by Σw and
         the mean by Σwg / mass. The axis a takes a step of the power method: the new spread and

@@ -18,6 +18,7 @@ from kmeans_accel.backends.protocol import (
     Codebook,
     Draw,
     Floats,
+    Groups,
     Indices,
     Moments,
     Outliers,
@@ -87,8 +88,8 @@ class SphericalRows:
         dtype = np.result_type(self.dtype, centers.dtype)
         return matrix if matrix.dtype == dtype else matrix.astype(dtype)
 
-    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
-        return self._rows.absorb(indices, self._units.of(centers), book)
+    def absorb(self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None) -> Floats:
+        return self._rows.absorb(indices, self._units.of(centers), book, groups)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return self._rows.to_host(array)

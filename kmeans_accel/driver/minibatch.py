@@ -18,7 +18,8 @@ from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from kmeans_accel.backends.cosine import require_directions
-from kmeans_accel.backends.protocol import Codebook, Floats, Indices, WholeRows
+from kmeans_accel.backends.protocol import Codebook, Floats, Groups, Indices, WholeRows
+from kmeans_accel.driver.groups import first_groups, regroup
 from kmeans_accel.driver.lloyd import Iteration, Observer, squared_shift
 from kmeans_accel.driver.summary import Prepare
 
@@ -94,7 +95,9 @@ class Learner:
         self._random = np.random.default_rng(random.randint(2**31 - 1))
         d, self._pool, self._next = rows.shape[1], self._random.permutation(weighty_rows(rows)), 0
         self._tilts = self._random.standard_normal(d + k).astype(rows.dtype) / d**0.5
-        self._book = Codebook.empty(k, d, rows.dtype)
+        means, axes = np.zeros((2, k, d), rows.dtype)
+        self._book = Codebook(means, np.zeros(k), axes, np.zeros(k))
+        self._groups: Groups | None = None
         self._book.means[: len(start)] = start
         self._book.axes[: len(start)] = self._tilt(np.arange(len(start)))
 
@@ -127,13 +130,18 @@ class Learner:
                 observe(Iteration(size, shift, perf_counter() - started))
             return 0 < schedule.shift >= shift or progress.has_stalled(schedule.patience)
 
+        self._groups = first_groups(book.means, self._rows, np.roll(self._pool, -self._next), self._prepare)
         for taken in range(1, opening + 1):
             cooling = (1 + math.cos(math.pi * (taken - 1) / steps)) / 2
             settled = step(math.exp(-first_rate * (_LAST_RATE + (1 - _LAST_RATE) * cooling)))
-            if schedule.light and (settled or taken in checks) and self._relocate(schedule.light):
-                progress.restart()
-            elif settled:
-                break
+            if settled or taken in checks:
+                moved = schedule.light and self._relocate(schedule.light)
+                self._groups = self._groups and regroup(book.means, self._groups, self._prepare)
+                if moved:
+                    progress.restart()
+                elif settled:
+                    break
+        self._book = book = Codebook(book.means, book.masses)
         means, masses = book.means.copy(), book.masses.copy()
         for _ in range(closing):
             step(1)
@@ -150,13 +158,12 @@ class Learner:
 
     def _absorb(self, batch: Indices, decay: float) -> float:
         """Take one step, and return the batch's error per unit of weight."""
-        book, weights = (
-            Codebook._make(field[: self._count] for field in self._book),
-            self._rows.weights,
-        )
-        book.masses[:] *= decay
-        book.spreads[:] *= decay
-        error = self._rows.absorb(batch, book.means, book).sum()
+        book = Codebook(*(field[: self._count] for field in self._book if field is not None))
+        if decay < 1:
+            book.masses[:] *= decay
+            book.spreads[:] *= decay
+        error = self._rows.absorb(batch, book.means, book, self._groups).sum()
+        weights = self._rows.weights
         return float(error / (len(batch) if weights is None else weights[batch].sum()))
 
     def _relocate(self, light: float) -> bool:

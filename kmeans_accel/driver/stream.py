@@ -56,10 +56,8 @@ def add_chunk(rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare
 
 
 def _absorb(rows: WholeRows, memory: Memory) -> tuple[Memory, Floats]:
-    k, d = memory.means.shape
-    book = Codebook.empty(k, d, memory.means.dtype)
-    book.means[:], book.masses[:] = memory
-    errors = rows.absorb(np.arange(rows.shape[0]), memory.means, book)
+    book = Codebook(memory.means.copy(), memory.masses.copy())
+    errors = rows.absorb(None, memory.means, book)
     return Memory(book.means, book.masses), errors
 
 

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_accel.backends.cells import CellError
 from kmeans_accel.backends.cpu.threads import Team
-from kmeans_accel.backends.protocol import Codebook, Job
+from kmeans_accel.backends.protocol import Codebook, Groups, Job
 from kmeans_accel.backends.spherical import SphericalRows
 from tests.backends.contract import hard_rows, uneven_weights
-from tests.reference import NaiveRows, cosines, unit
+from tests.reference import NaiveRows, codebook, cosines, unit
 
 
 class WholeContract:
@@ -23,8 +23,7 @@ class WholeContract:
         X, weights = hard_rows(kind, rng, 400, d, dtype), uneven_weights(rng, 400)
         weights = None if d == 70 else weights
         rows, naive = prepare(X, weights, Job(40, False)), NaiveRows(X, weights)
-        book = Codebook.empty(40, d, rows.dtype)
-        book.means[:], book.axes[:] = X[:40], unit(rng.normal(size=(40, d)))
+        book = codebook(X[:40], unit(rng.normal(size=(40, d))))
         for size in (300, 1, 150):
             batch, centers = rng.permutation(400)[:size], book.means.copy()
             expected = Codebook._make(field.copy() for field in book)
@@ -35,6 +34,32 @@ class WholeContract:
             assert_allclose(book.means, expected.means, rtol=0, atol=3e-7 * np.abs(X).max())
             ours, theirs = (each.axes * each.spreads[:, None] for each in (book, expected))
             assert_allclose(ours, theirs, rtol=0, atol=1e-6 * expected.spreads.max())
+
+    @pytest.mark.parametrize("dtype", ["float64", "uint8"])
+    def test_all_rows_are_absorbed_by_a_book_with_no_axes(self, prepare, dtype):
+        rng = np.random.default_rng(0)
+        X, weights = rng.integers(99, size=(200, 19)).astype(dtype), uneven_weights(rng, 200)
+        books = [Codebook(X[:9].astype(float), np.ones(9)) for _ in range(2)]
+        ours = prepare(X, weights, Job(9, False)).absorb(None, X[:9].astype(float), books[0])
+        assert_allclose(ours, NaiveRows(X, weights).absorb(None, X[:9], books[1]), rtol=1e-9)
+        assert_allclose(books[0].means, books[1].means, rtol=1e-12)
+
+    @pytest.mark.parametrize(
+        ("kind", "k", "count", "probes"),
+        [("blobs", 150, 64, 9), ("offset", 130, 3, 1), ("grid", 90, 37, 5), ("tiny", 40, 5, 4)],
+    )
+    def test_a_row_sees_only_the_groups_of_its_nearest_guides(self, prepare, kind, k, count, probes):
+        rng = np.random.default_rng(k)
+        X = hard_rows(kind, rng, 330, 66, "float32")
+        shares, homes = rng.dirichlet(np.full(330, 0.02), count), rng.integers(count, size=k)
+        homes[:count] = rng.permutation(count)
+        groups, batch = Groups(homes, shares @ X, probes), rng.permutation(330)[:270]
+        books = [Codebook(X[:k].copy(), np.zeros(k)) for _ in range(3)]
+        prepare(X, None, Job(k, False)).absorb(batch, X[:k], books[0], groups)
+        NaiveRows(X).absorb(batch, X[:k], books[1], groups)
+        NaiveRows(X).absorb(batch, X[:k], books[2])
+        assert_array_equal(books[0].masses, books[1].masses)
+        assert (books[1].masses != books[2].masses).any()
 
     @pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
     @pytest.mark.parametrize("d", [3, 20, 70])

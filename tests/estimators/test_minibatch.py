@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeans_accel import KMeans, MiniBatchKMeans, load
+from scipy.sparse import csr_array
+from kmeans_accel.driver.groups import first_groups
 from kmeans_accel.estimators import minibatch
 from tests.estimators.checks import WIDTHS, assert_exact, blobs, fit_bits
 from tests.reference import NaiveRows
@@ -18,6 +20,26 @@ def far_apart(n, d, k, seed=0):
     centers = rng.normal(scale=100 * k, size=(k, d))
     sse = sum(noise[labels == j].var(axis=0).sum() * (labels == j).sum() for j in range(k))
     return centers[labels] + noise, sse
+
+
+def flat(n, d):
+    """Rows that lie near a plane, so that each is near few groups of centres."""
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(n, 2)) @ rng.normal(size=(2, d)) + rng.normal(1, 0.3, (n, d))
+
+
+@pytest.fixture
+def probes(monkeypatch):
+    """The number of groups that rows saw in each fit, or None if there were no groups."""
+    seen = []
+
+    def noting(*arguments):
+        groups = first_groups(*arguments)
+        seen.append(groups and groups.probes)
+        return groups
+
+    monkeypatch.setattr("kmeans_accel.driver.minibatch.first_groups", noting)
+    return seen
 
 
 def streamed(model, X, size):
@@ -56,9 +78,27 @@ def test_the_naive_backend_gives_the_same_centres(monkeypatch):
     assert_allclose(fast.cluster_centers_, naive.cluster_centers_, atol=1e-9)
 
 
-def test_threads_change_no_bit():
-    X = blobs(6000, 70, dtype=np.float32)
-    fits = [MiniBatchKMeans(90, n_threads=count, random_state=0).fit(X) for count in (1, 2, 7)]
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_groups_of_centres_serve_dense_and_sparse_rows_alike(metric, probes):
+    X = flat(2500, 64)
+    dense, sparse = (
+        MiniBatchKMeans(400, metric=metric, max_iter=4, random_state=0).fit(each)
+        for each in (X, csr_array(X))
+    )
+    assert probes[0] == probes[1] is not None
+    assert_array_equal(sparse.labels_, dense.labels_)
+
+
+def test_rows_that_groups_would_mislead_see_every_centre(probes):
+    X = np.random.default_rng(0).random((3000, 200)) < 0.02
+    MiniBatchKMeans(400, max_iter=2, random_state=0).fit(X)
+    assert probes == [None]
+
+
+@pytest.mark.parametrize("k", [90, 400])
+def test_threads_change_no_bit(k):
+    X = flat(6000, 70).astype(np.float32)
+    fits = [MiniBatchKMeans(k, n_threads=count, random_state=0).fit(X) for count in (1, 2, 7)]
     assert len(set(map(fit_bits, fits))) == 1
 
 

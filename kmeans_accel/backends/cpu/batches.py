@@ -19,7 +19,7 @@ from kmeans_accel.backends.cpu.native import (
     padded,
     pieces,
 )
-from kmeans_accel.backends.cpu.operations import at, prefetch, present, view
+from kmeans_accel.backends.cpu.operations import address, at, local, prefetch, present, view
 from kmeans_accel.backends.cpu.simd import (
     full,
     load,
@@ -42,34 +42,38 @@ from kmeans_accel.backends.protocol import Codebook, Floats, Indices
 
 _BLOCK = 64
 _CLUSTERS_PER_BLOCK = 4
+# Rows whose sums stay in registers between trips to the scratch.
+_RUN = 6
 # Below this, squares underflow and an axis would be noise.
 _LEAST_SPREAD = 1e-300
 
 
+def picked(values: Floats | None, indices: Indices | None) -> Floats | None:
+    """A batch's weights or scales."""
+    return values if values is None or indices is None else values[indices]
+
+
 class _GatherJob(Bundle):
     source: Source
-    indices: I64
-    count: int
     batch: U8
 
 
 @Kernel
 def _gather_block(job: _GatherJob, block: int, scratch: U8) -> None:
     source, size = job.source, job.source.row_bytes
-    for place in range(block * _BLOCK, minimum((block + 1) * _BLOCK, job.count)):
-        row = row_address(source, job.indices[place])
-        upcoming = row_address(
-            source, job.indices[minimum(place + source.lookahead, job.count - 1)]
-        )
+    for i in range(block * _BLOCK, minimum((block + 1) * _BLOCK, source.n)):
+        row, upcoming = row_address(source, i), row_address(source, i + source.lookahead)
         for offset in range(0, size, LINE):
             prefetch(at(upcoming, offset))
-            store(at(job.batch, place * size), offset, load(row, offset, LINE, size), size)
+            store(at(job.batch, i * size), offset, load(row, offset, LINE, size), size)
 
 
-def gather(team: Team, source: Source, indices: Indices, batch: NDArray[Any]) -> None:
-    """Copy these rows into a C-ordered array of their own dtype."""
-    job = _GatherJob(source=source, indices=indices, count=len(indices), batch=batch.view(np.uint8))
-    team.run(_gather_block, job, pieces(job.count, _BLOCK), _BLOCK * (20 + source.row_bytes // 8))
+def gathered(team: Team, rows: Source) -> Source:
+    """A copy of the picked rows, side by side in their own dtype."""
+    batch = np.empty((rows.n, rows.d), rows.array.dtype)
+    job = _GatherJob(source=rows, batch=batch.view(np.uint8))
+    team.run(_gather_block, job, pieces(rows.n, _BLOCK), _BLOCK * (20 + rows.row_bytes // 8))
+    return Source(batch, rows.scales)
 
 
 class Book(Bundle):
@@ -89,7 +93,7 @@ class Book(Bundle):
         super().__init__(
             means=Source(book.means),
             masses=book.masses,
-            axes=Source(book.axes),
+            axes=None if book.axes is None else Source(book.axes),
             spreads=book.spreads,
             members=members_of(team, labels, k),
             weights=weights,
@@ -101,15 +105,18 @@ class Book(Bundle):
 @helper
 def settle(book: Book, j: int, pull: F64, stretch: F64, weight: float, error: float) -> None:
     """Add rows to cluster j, given their weighted sums of g, g (g·axis), 1 and |g|²."""
-    mean, axis, d = row_address(book.means, j), row_address(book.axes, j), book.means.d
     book.masses[j] += weight
     book.errors[j] = error
-    # No part of the new axis is larger than this, so that its squares cannot overflow.
-    size, mass, spread = book.spreads[j] + error, book.masses[j], book.spreads[j]
-    squares = full(0, np.float64, LANES)
+    mean, mass, d = row_address(book.means, j), book.masses[j], book.means.d
     for column in range(0, d, LANES):
         moved = cells(book.means, mean, column) + load(pull, column, LANES) / mass
         set_cells(book.means, mean, column, moved)
+    if not present(book.spreads):
+        return
+    # No part of the new axis is larger than `size`, so that its squares cannot overflow.
+    axis, spread, size = row_address(book.axes, j), book.spreads[j], book.spreads[j] + error
+    squares = full(0, np.float64, LANES)
+    for column in range(0, d, LANES):
         turned = multiply_add(cells(book.axes, axis, column), spread, load(stretch, column, LANES))
         turned *= 1 / size
         store(stretch, column, turned)
@@ -126,44 +133,63 @@ class _AbsorbJob(Bundle):
     book: Book
 
 
+@helper
+def _height(source: Source, row: U8, book: Book, j: int, upcoming: U8) -> Any:
+    """The row's gap from mean j, along its axis."""
+    mean, axis = row_address(book.means, j), row_address(book.axes, j)
+    heights = full(0, np.float64, LANES)
+    for column in range(0, source.d, LANES):
+        prefetch_cells(source, upcoming, column)
+        gap = cells(source, row, column) - cells(book.means, mean, column)
+        heights = multiply_add(gap, cells(book.axes, axis, column), heights)
+    return total(heights)
+
+
 @Kernel
 def _absorb_block(job: _AbsorbJob, block: int, scratch: U8) -> None:
-    source, book, members, d = job.source, job.book, job.book.members, job.source.d
-    gaps = view(at(scratch, source.buffer_size), np.float64)
-    pull, stretch = at(gaps, book.width), at(gaps, 2 * book.width)
+    source, book, members = job.source, job.book, job.book.members
+    pull = view(at(scratch, _RUN * source.buffer_size), np.float64)
+    stretch, zero = at(pull, book.width), full(0, np.float64, LANES)
+    rows, upcoming = local(np.int64, _RUN), local(np.int64, _RUN)
+    weights, heights = local(np.float64, _RUN), local(np.float64, _RUN)
     first = block * _CLUSTERS_PER_BLOCK
     for j in range(first, minimum(first + _CLUSTERS_PER_BLOCK, members.k)):
-        mean, axis, added, error = row_address(book.means, j), row_address(book.axes, j), 0.0, 0.0
-        for column in range(0, 2 * book.width, LANES):
-            store(pull, column, full(0, np.float64, LANES))
-        for place in range(members.starts[j], members.starts[j + 1]):
-            i = members.rows[place]
-            upcoming = row_address(source, members.rows[minimum(place + 1, source.n - 1)])
-            row, weight = row_at(source, i, scratch), 1.0
-            if present(book.weights):
-                weight = book.weights[i]
-            squares = heights = full(0, np.float64, LANES)
-            for column in range(0, d, LANES):
-                prefetch_cells(source, upcoming, column)
-                gap = cells(source, row, column) - cells(book.means, mean, column)
-                squares = multiply_add(gap, gap, squares)
-                heights = multiply_add(gap, cells(book.axes, axis, column), heights)
-                store(gaps, column, gap)
-            height = total(heights) * weight
-            for column in range(0, d, LANES):
-                gap = load(gaps, column, LANES)
-                store(pull, column, multiply_add(gap, weight, load(pull, column, LANES)))
-                store(stretch, column, multiply_add(gap, height, load(stretch, column, LANES)))
-            added += weight
-            error += weight * total(squares)
+        mean, added, squares = row_address(book.means, j), 0.0, zero
+        next_mean = row_address(book.means, j + 1)
+        for start in range(members.starts[j], members.starts[j + 1], _RUN):
+            count = minimum(_RUN, members.starts[j + 1] - start)
+            for r in range(count):
+                i, later = members.rows[start + r], minimum(start + count + r, source.n - 1)
+                row = row_at(source, i, at(scratch, r * source.buffer_size))
+                rows[r], upcoming[r] = address(row), address(row_address(source, members.rows[later]))
+                weights[r], heights[r] = book.weights[i] if present(book.weights) else 1.0, 0
+                added += weights[r]
+                if present(book.spreads):
+                    following = members.rows[minimum(start + r + 1, source.n - 1)]
+                    heights[r] = _height(source, row, book, j, row_address(source, following))
+            for column in range(0, source.d, LANES):
+                middle, pulls, stretches, errors = cells(book.means, mean, column), zero, zero, zero
+                prefetch_cells(book.means, next_mean, column)
+                if start > members.starts[j]:
+                    pulls, stretches = load(pull, column, LANES), load(stretch, column, LANES)
+                for r in range(count):
+                    prefetch_cells(source, view(upcoming[r], np.uint8), column)
+                    gap = cells(source, view(rows[r], np.uint8), column) - middle
+                    weighted = gap * weights[r]
+                    pulls += weighted
+                    stretches = multiply_add(weighted, heights[r], stretches)
+                    errors = multiply_add(weighted, gap, errors)
+                squares += errors
+                store(pull, column, pulls)
+                store(stretch, column, stretches)
         if added:
-            settle(book, j, pull, stretch, added, error)
+            settle(book, j, pull, stretch, added, total(squares))
 
 
 def absorb(team: Team, source: Source, book: Book) -> Floats:
     """Add labelled rows to the book, and return their errors by cluster."""
     k, job = book.members.k, _AbsorbJob(source=source, book=book)
     cost = _CLUSTERS_PER_BLOCK * (1 + source.n / k) * (30 + source.d)
-    scratch_size = source.buffer_size + 24 * book.width
+    scratch_size = _RUN * source.buffer_size + 16 * book.width
     team.run(_absorb_block, job, pieces(k, _CLUSTERS_PER_BLOCK), cost, scratch_size)
     return book.errors

@@ -88,6 +88,12 @@ def view(site: Site, pointer: Any, dtype: Any) -> Any:
     return convert(pointer, site.result)
 
 
+@operation(integer_result)
+def address(site: Site, pointer: Any) -> Any:
+    """The reverse of `view`: a pointer as an int64."""
+    return site.builder.ptrtoint(pointer, INT64)
+
+
 @operation(lambda pointer: types.boolean)
 def present(site: Site, pointer: Any) -> Any:
     """Whether a bundle's field is other than None."""

@@ -1,5 +1,6 @@
 """The CPU's `Rows`, and the choice of a path by shape."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
 from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
-from kmeans_accel.backends.cpu.batches import Book, absorb, gather
+from kmeans_accel.backends.cpu.batches import Book, absorb, gathered, picked
 from kmeans_accel.backends.cpu.direct import DirectPath
 from kmeans_accel.backends.cpu.exact import distance_cost
 from kmeans_accel.backends.cpu.frame import frame_of
@@ -25,11 +26,13 @@ from kmeans_accel.backends.cpu.source import Source, centers_source
 from kmeans_accel.backends.cpu.sums import new_labels
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.cpu.wide.path import WidePath
+from kmeans_accel.backends.cpu.wide.probe import Prober
 from kmeans_accel.backends.drawing import Drawing
 from kmeans_accel.backends.protocol import (
     Array,
     Codebook,
     Floats,
+    Groups,
     Indices,
     Job,
     Moments,
@@ -44,9 +47,13 @@ _WIDE_SET_UP = 4
 _DIRECT_ROWS = 4
 
 
+def _is_narrow(d: int, k: int) -> bool:
+    return d <= 16 or (d < 64 and d * k <= 4096)
+
+
 def choose_path(team: Team, source: Source, job: Job) -> Path:
     n, d, k = source.n, source.d, job.n_clusters
-    narrow = d <= 16 or (d < 64 and d * k <= 4096)
+    narrow = _is_narrow(d, k)
     direct_limit = (_DIRECT_FIT if job.fitting else _DIRECT_PASS) * (1 if narrow else _WIDE_SET_UP)
     if n <= _DIRECT_ROWS or n * k * distance_cost(d) < direct_limit:
         return DirectPath(team, source)
@@ -70,7 +77,6 @@ class CpuRows(Drawing):
         self._given = self._source = self._scaled(self._given)
         if self._given.scales is not None:
             self.weights = without_zero_rows(weights, self._given.scales)
-        self._batch = np.empty((0, X.shape[1]), self._given.array.dtype)
         if job.fitting:
             if self.weights is None and job.memory is None:
                 self._merged = merge_equal_rows(team, self._given)
@@ -124,19 +130,31 @@ class CpuRows(Drawing):
             matrix[self._given.scales == 0] = RIGHT_ANGLE
         return matrix
 
-    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
-        if len(self._batch) < len(indices):
-            self._batch = np.empty((len(indices), self.shape[1]), self._batch.dtype)
-        scales, weights = (
-            None if each is None else each[indices] for each in (self._given.scales, self.weights)
-        )
-        batch = Source(self._batch[: len(indices)], scales)
-        gather(self._team, self._given, indices, batch.array)
-        labels = self._nearest(self._as_source(centers), batch)
-        return absorb(self._team, batch, Book(self._team, book, labels, weights))
+    def absorb(
+        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+    ) -> Floats:
+        team, batch, source = self._team, self._given, self._as_source(centers)
+        if indices is None:
+            labels = self._nearest(source)
+        else:
+            batch = Source(batch.array, picked(batch.scales, indices), indices)
+            if self._prober:
+                labels = self._prober.nearest(batch, source, groups)
+                self._check(self._prober.path)
+            else:
+                batch = gathered(team, batch)
+                labels = self._nearest(source, batch)
+        return absorb(team, batch, Book(team, book, labels, picked(self.weights, indices)))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
+
+    @cached_property
+    def _prober(self) -> Prober | None:
+        team, source, job = self._team, self._given, self._job._replace(fitting=False)
+        if _is_narrow(source.d, job.n_clusters):
+            return None
+        return Prober(WidePath(team, source, frame_of(team, source, fitting=True), job))
 
     def _one_pass(self, source: Source, k: int) -> Path:
         return choose_path(self._team, source, self._job._replace(n_clusters=k, fitting=False))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.native import (
     F64,
+    I64,
     LINE,
     U8,
     Bundle,
@@ -18,7 +19,7 @@ from kmeans_accel.backends.cpu.native import (
     padded,
 )
 from kmeans_accel.backends.cpu.operations import at, call, prefetch, present, view
-from kmeans_accel.backends.cpu.simd import HALF, convert, load, reinterpret, store, where
+from kmeans_accel.backends.cpu.simd import HALF, convert, load, minimum, reinterpret, store, where
 from kmeans_accel.backends.protocol import Array, Floats, center_dtype
 
 _PREFETCH_BYTES = 2048
@@ -41,17 +42,19 @@ class Source(Bundle):
     """For any other dtype: turns one row into float64."""
     scales: F64
     """For the cosine: `row_at` multiplies each row by its own."""
+    picks: I64
+    """For a batch: its rows' places in `array`. Only `row_address` can then find a row."""
     span: int
     """The cells that `row_at` gives. A row that it writes ends in zeros, up to a whole vector,
     because a load of part of a vector must wait for recent stores."""
     buffer_size: int
     """Bytes at the start of a kernel's scratch that `row_at` may write."""
 
-    def __init__(self, array: NDArray[Any], scales: Floats | None = None) -> None:
+    def __init__(self, array: NDArray[Any], scales: Floats | None = None, picks: I64 = None) -> None:
         (n, d), floats = array.shape, array.dtype.char in "fd"
         width = padded(d, LANES)
         super().__init__(
-            n=n,
+            n=n if picks is None else len(picks),
             d=d,
             start=address_of(array),
             stride=array.strides[0],
@@ -61,6 +64,7 @@ class Source(Bundle):
             single=array.dtype.char == "f" and scales is None,
             widen=None if floats else widener(array.dtype),
             scales=scales,
+            picks=picks,
             span=d if floats and scales is None else width,
             buffer_size=padded(8 * width, LINE),
         )
@@ -101,6 +105,8 @@ def _widen_halves(row: Annotated[Any, np.int16], d: int, out: F64) -> None:
 
 @helper
 def row_address(source: Source, i: int) -> U8:
+    if present(source.picks):
+        i = source.picks[minimum(i, source.n - 1)]
     return view(source.start + i * source.stride, np.uint8)
 
 

@@ -1,8 +1,9 @@
 """Adding a batch on the device to a codebook on the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kmeans_accel.backends.gpu.device import Device, Table
 from kmeans_accel.backends.gpu.source import WARP
@@ -28,15 +29,17 @@ class Batch(NamedTuple):
 
 
 def absorb(
-    device: Device, X: Table, labels: Array, weights: Floats | None, codebook: Codebook
+    device: Device, X: Table, labels: NDArray[Any], weights: Floats | None, codebook: Codebook
 ) -> Floats:
     """Add labelled rows to the codebook, and return their errors by cluster."""
-    xp, put, (k, d), known = device.xp, device.put, codebook.means.shape, labels.get()
+    xp, put, (k, d) = device.xp, device.put, codebook.means.shape
+    if codebook.axes is None:
+        codebook = codebook._replace(axes=np.zeros_like(codebook.means), spreads=np.zeros(k))
     batch = Batch(
-        labels,
+        put(labels),
         None if weights is None else put(weights),
-        put(np.argsort(known, kind="stable")),
-        put(np.append(0, np.bincount(known, minlength=k).cumsum())),
+        put(np.argsort(labels, kind="stable")),
+        put(np.append(0, np.bincount(labels, minlength=k).cumsum())),
         xp.empty(X.n, np.float64),
         xp.empty(X.n, np.float64),
     )

@@ -16,7 +16,9 @@ from kmeans_accel.backends.gpu.seeder import GpuSeeder
 from kmeans_accel.backends.gpu.source import WARP
 from kmeans_accel.backends.gpu.sums import ClusterSums, Ledger, Weights, sum_by_cluster
 from kmeans_accel.backends.gpu.survey import survey, take
+from kmeans_accel.backends.groups import keep_to_groups
 from kmeans_accel.backends.protocol import (
+    Groups,
     Array,
     Codebook,
     Floats,
@@ -89,12 +91,22 @@ class GpuRows(Drawing):
             distances[start : start + step] = self._transform(part, table, dtype).get()
         return distances
 
-    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
-        device, batch, frame = self.device, self._part(indices), self.survey.frame
+    def absorb(
+        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+    ) -> Floats:
+        picks = np.arange(self.table.n) if indices is None else indices
+        device, batch, frame = self.device, self._part(picks), self.survey.frame
         search = Search(device, batch, frame, pack_rows(device, batch, frame), len(centers))
         search.run(centers)
-        weights = None if self.weights is None else self.weights[indices]
-        return absorb(device, batch, search.labels, weights, book)
+        labels = search.labels.get()
+
+        def measure(rows: Indices, points: Floats) -> Floats:
+            return self._transform(self._part(picks[rows]), device.table(points), points.dtype).get()
+
+        if groups:
+            keep_to_groups(labels, self.to_host(centers), groups, measure)
+        weights = None if self.weights is None else self.weights[picks]
+        return absorb(device, batch, labels, weights, book)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return array if isinstance(array, np.ndarray) else array.get()

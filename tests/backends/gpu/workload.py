@@ -6,9 +6,8 @@ import numpy as np
 
 from kmeans_accel.backends.gpu import source
 from kmeans_accel.backends.gpu.rows import GpuRows
-from kmeans_accel.backends.protocol import Codebook
 from tests.backends.gpu.emulator.build import emulated_device
-from tests.reference import NaiveRows, unit
+from tests.reference import codebook, NaiveRows, unit
 
 
 def crowded(n, d, dtype):
@@ -47,9 +46,8 @@ def seed(rows, naive):
 
 def absorb(rows, naive):
     centers = naive.take(np.arange(7))
-    books = [Codebook.empty(*centers.shape, centers.dtype) for _ in range(2)]
+    books = [codebook(centers, unit(centers)) for _ in range(2)]
     for each, book in zip((rows, naive), books, strict=True):
-        book.means[:], book.axes[:, 0] = centers, 1
         each.absorb(np.arange(5, 140), centers, book)
     assert all(map(np.allclose, *books))
 

@@ -24,12 +24,14 @@ def _absorb_cluster(job: _AbsorbJob, j: int, scratch: U8) -> None:
     if members.starts[j] == members.starts[j + 1]:
         return
     pull, stretch = view(scratch, np.float64), at(view(scratch, np.float64), book.width)
-    mean, axis = row_address(book.means, j), row_address(book.axes, j)
+    # With no axes the heights go unused, and any line will do.
+    axes = book.axes if present(book.spreads) else book.means
+    mean, axis = row_address(book.means, j), row_address(axes, j)
     zero = squares = heights = full(0, np.float64, LANES)
     for column in range(0, d, LANES):
         values = cells(book.means, mean, column)
         squares = multiply_add(values, values, squares)
-        heights = multiply_add(values, cells(book.axes, axis, column), heights)
+        heights = multiply_add(values, cells(axes, axis, column), heights)
         store(pull, column, zero)
         store(stretch, column, zero)
     added = error = lifted = 0.0
@@ -39,7 +41,7 @@ def _absorb_cluster(job: _AbsorbJob, j: int, scratch: U8) -> None:
         for place in range(source.starts[i], source.starts[i + 1]):
             value, column = entry(source, i, place), source.columns[place]
             square += value * (value - 2 * cell(book.means, mean, column))
-            height += value * cell(book.axes, axis, column)
+            height += value * cell(axes, axis, column)
         for place in range(source.starts[i], source.starts[i + 1]):
             value, column = entry(source, i, place) * weight, source.columns[place]
             pull[column] += value

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kmeans_accel.backends.cells import CellError, check_cells, largest_safe_value
 from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
-from kmeans_accel.backends.cpu.batches import Book
+from kmeans_accel.backends.cpu.batches import Book, picked
 from kmeans_accel.backends.cpu.native import I32
 from kmeans_accel.backends.cpu.partition import HostPartition
 from kmeans_accel.backends.cpu.seeder import Draws
@@ -19,7 +19,9 @@ from kmeans_accel.backends.cpu.sparse.source import Lexicon, SparseSource, unit_
 from kmeans_accel.backends.cpu.steps import step_to
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.drawing import Drawing
+from kmeans_accel.backends.groups import keep_to_groups
 from kmeans_accel.backends.protocol import (
+    Groups,
     Array,
     Codebook,
     Floats,
@@ -86,16 +88,28 @@ class SparseRows(Drawing):
             matrix[self._source.scales == 0] = RIGHT_ANGLE
         return matrix
 
-    def absorb(self, indices: Indices, centers: Array, book: Codebook) -> Floats:
-        scales, weights = (
-            None if each is None else each[indices] for each in (self._source.scales, self.weights)
-        )
-        batch = SparseSource(self._X[indices], scales)
-        labels = distances.nearest(self._team, batch, self._load(centers))
-        return absorb(self._team, batch, Book(self._team, book, labels, weights))
+    def absorb(
+        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+    ) -> Floats:
+        team, batch = self._team, self._part(indices)
+        labels = distances.nearest(team, batch, self._load(centers))
+
+        def measure(rows: Indices, points: Floats) -> Floats:
+            part = self._part(rows if indices is None else indices[rows])
+            lexicon = Lexicon().load(team, points, part.d)
+            return distances.distance_matrix(team, part, lexicon, np.float64)
+
+        if groups:
+            keep_to_groups(labels, centers, groups, measure)
+        return absorb(team, batch, Book(team, book, labels, picked(self.weights, indices)))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
+
+    def _part(self, indices: Indices | None) -> SparseSource:
+        if indices is None:
+            return self._source
+        return SparseSource(self._X[indices], picked(self._source.scales, indices))
 
     def _load(self, centers: Array) -> Lexicon:
         return self._lexicon.load(self._team, centers, self.shape[1])

@@ -101,7 +101,7 @@ def decide_block(
         note, bounds = at(notes, entry * NOTE), load(noted_bounds, entry * PANEL, PANEL)
         r, place = note[NOTED_ROW], note[NOTED_GROUP] * size + note[NOTED_ROW]
         within = bounds <= limits[r]
-        alive = bits(within) & low_bits(minimum(PANEL, centers.n - note[NOTED_PANEL] * PANEL))
+        alive = bits(within) & low_bits(minimum(PANEL, job.panels.slots - note[NOTED_PANEL] * PANEL))
         floor = sqrt(maximum(least(where(within, FAR, bounds)), 0)) * DOWN
         lowers[place] = minimum(floor, lowers[place])
         survivors[r] += count_bits(alive)

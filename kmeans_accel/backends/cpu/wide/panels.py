@@ -34,8 +34,9 @@ class Panels(Bundle):
     rounds: int
     """Whether `singles` are rounded from float64 directions."""
     single_rows: int
+    slots: int
     members: I32
-    """The centre in each slot. The slots from `packing.source.n` on are unused."""
+    """The centre in each slot. A slot that repeats the one before it is unused."""
     words: I32
     """By panel, word and lane."""
     terms: F32
@@ -53,7 +54,7 @@ def pack_panel(job: Panels, panel: int, scratch: U8) -> None:
     words, facts = view(at(scratch, job.buffer_size), np.int32), local(np.float32, FACTS)
     for lane in range(PANEL):
         slot, terms = panel * PANEL + lane, at(job.terms, panel * TERMS + lane)
-        if slot >= packing.source.n:
+        if slot >= job.slots or (slot and job.members[slot] == job.members[slot - 1]):
             terms[_BASE] = ABSENT
             continue
         if present(job.drifts) and job.drifts[job.members[slot]] == 0:
@@ -97,7 +98,7 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         products, leasts = local(dtype, _PRODUCTS), local(np.float32, _FOLDED)
         tile_scores = view(products, np.float32)
         for first in range(0, count, ROWS):
-            if job.packing.source.n - panel * PANEL <= LANES:
+            if job.slots - panel * PANEL <= LANES:
                 multiply_tile(
                     rows, at(members, first), depth, centers, products, 1, upcoming, stride
                 )

@@ -75,6 +75,7 @@ def new_screen(source: Source, frame: Frame, quantised: bool, wild: I64) -> Scre
         bias=ROW_LEVELS + 1 if quantised else 0,
         wild_square=WILD**2,
         wild=wild,
+        residual_cap=np.inf,
     )
     block_rows = max(64, min(MOST_BLOCK_ROWS, _BLOCK_BYTES // (4 * depth) // 64 * 64))
     buffer_size = packing_scratch(source)
@@ -151,12 +152,14 @@ def new_panels(screen: Screen, members: I32, drifts: F32 = None) -> Panels:
         levels=127,
         wild_square=WILD_CENTER**2,
         wild=np.zeros(1, np.int64),
+        residual_cap=rows.residual_cap,
     )
     return Panels(
         packing=packing,
         count=count,
         single_rows=source.single,
         rounds=scaled_singles and rows.frame.scale < _FINEST_ANGLES,
+        slots=len(members),
         members=members,
         words=aligned(count * rows.depth * PANEL, np.int32, 0),
         terms=aligned(count * TERMS, np.float32, 0),

@@ -25,6 +25,7 @@ from kmeans_accel.backends.cpu.simd import (
     greatest,
     load,
     maximum,
+    minimum,
     multiply_add,
     reinterpret,
     rint,
@@ -52,6 +53,8 @@ class Packing(Bundle):
     """From this |x|² on, a row is packed as zeros, with an infinite SQUARE."""
     wild: I64
     """Set to 1 once that happens."""
+    residual_cap: float
+    """RESIDUAL is at most this many units. Unless it is infinite, bounds are only likely."""
 
 
 def rounding(d: int) -> float:
@@ -104,4 +107,4 @@ def pack_bytes(job: Packing, i: int, words: I32, facts: F32, scratch: U8) -> Non
         errors = multiply_add(error, error, errors)
         octets = convert(convert(levels, np.int32) + job.bias, np.int8)
         store(words, column >> 2, reinterpret(octets, np.int32), job.depth)
-    facts[SCALE], facts[RESIDUAL] = unit, sqrt(total(errors))
+    facts[SCALE], facts[RESIDUAL] = unit, minimum(unit * job.residual_cap, sqrt(total(errors)))
