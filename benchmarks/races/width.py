@@ -79,7 +79,12 @@ def _call(cell: Cell, name: str) -> Call:
 def _measure(session: Session, cell: Cell) -> Result:
     calls = {each.name: _call(cell, each.name) for each in session.contestants([SCIKIT_LEARN])}
     calls[OURS.name]()
-    return {"seconds": {name: best_time(call, _BUDGET_SECONDS)[0] for name, call in calls.items()}}
+    seconds = {name: best_time(call, _BUDGET_SECONDS)[0] for name, call in calls.items()}
+    # Short calls get a second turn, so that one slow spell of the machine cannot decide.
+    if max(seconds.values()) <= _LONG_SECONDS:
+        for name, call in calls.items():
+            seconds[name] = min(seconds[name], best_time(call, _BUDGET_SECONDS)[0])
+    return {"seconds": seconds}
 
 
 def _goal(cell: Cell, result: Result) -> float:

@@ -47,7 +47,8 @@ class Path(Protocol):
     def largest_cell(self) -> float:
         """A bound on the magnitudes in the rows seen so far. Infinite if one may be NaN."""
 
-    def assigner(self, labels: I32, k: int) -> Assigner: ...
+    def assigner(self, labels: I32, k: int) -> Assigner:
+        """The labels may hold anything until the first assignment."""
 
     def nearness(self) -> Nearness:
         """A bundle with this path's `order`, `slab_rows` and `scale` filled in."""

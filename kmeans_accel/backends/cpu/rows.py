@@ -161,7 +161,7 @@ class CpuRows(Drawing):
 
     def _nearest(self, centers: Source, batch: Source | None = None) -> I32:
         source = batch or self._given
-        path, labels = self._one_pass(source, centers.n), new_labels(source.n)
+        path, labels = self._one_pass(source, centers.n), new_labels(source.n, None)
         path.assigner(labels, centers.n).assign(centers)
         self._check(path)
         return labels[: source.n]

@@ -235,9 +235,9 @@ def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
             fetch_add(at(job.counters, _SHRUNK_CLUSTERS), 1)
 
 
-def new_labels(n: int) -> I32:
-    """Labels for rows that are in no cluster yet, padded to whole tiles."""
-    return aligned(padded(n, TILE), np.int32, -1)
+def new_labels(n: int, label: int | None = -1) -> I32:
+    """Labels padded to whole tiles: by default, for rows that are in no cluster yet."""
+    return aligned(padded(n, TILE), np.int32, label)
 
 
 class ClusterSums:

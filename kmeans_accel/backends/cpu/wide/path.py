@@ -85,6 +85,7 @@ class _WideAssigner:
         affordable = path.allowance // (4 * source.n) if path.fitting else 1
         group_panels = pieces(panels, max(1, affordable))
         self._path = path
+        labels.fill(-1)
         self._job = WideJob(
             labels=labels,
             groups=pieces(panels, group_panels),
