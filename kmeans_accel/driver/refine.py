@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.protocol import Rows
 from kmeans_accel.driver.lloyd import Fit, Observer, Stopping, lloyd
 from kmeans_accel.driver.moves import Layout, Moves, descend
-from kmeans_accel.driver.summary import Prepare, summarize
+from kmeans_accel.driver.sample import sample_around
+from kmeans_accel.driver.summary import Prepare
 
 # The first breath moves this share of the centres, and at least so many.
 _FIRST_SHARE = 0.2
@@ -28,8 +29,9 @@ _CREST = 2
 # Small data has the most optima, and time to spare: it gets this work, in cells × k, for waves.
 _SPARE_WORK = 500_000
 _MAX_WAVES = 40
-# From this many rows per cluster, a summary saves seconds for a slightly coarser search.
-_SUMMARY_CLUSTER_SIZE = 20_000
+_SAMPLE_WAVES = 2
+# What a search finds on a sample is tried on all rows only if it saves this share of the SSE.
+_WORTH_TRYING = 1e-3
 # The winning layout descends until a pass gains this share of the SSE, before `lloyd` takes over.
 _FINISHED = 1e-5
 
@@ -99,18 +101,24 @@ def refine(
     prepare: Prepare | None = None,
     new_moves: Callable[[Rows, RandomState], Moves] = Moves,
 ) -> Fit:
-    """A fit of lower inertia than this one, or else this one. `prepare` allows a summary."""
+    """A fit of lower inertia than this one, or else this one. `prepare` allows a sample."""
     k = len(fit.centers)
     if k == 1 or not fit.inertia:
         return fit
-    searched, hidden = rows, 0.0
-    if prepare and rows.shape[0] >= k * _SUMMARY_CLUSTER_SIZE:
-        searched, hidden = summarize(rows, k, prepare, random_state)
+    searched = sample_around(rows, fit, prepare, random_state) if prepare else rows
     moves = new_moves(searched, random_state)
-    search = Search(moves, moves.settle(rows.to_host(fit.centers), k, fit.inertia))
-    search.breathe(search.best[k])
-    for _ in range(spare_waves(searched, k)):
+    start = moves.settle(rows.to_host(fit.centers), k, fit.inertia)
+    search = Search(moves, start)
+    search.breathe(start)
+    for _ in range(spare_waves(rows, k) if searched is rows else _SAMPLE_WAVES):
         search.wave([k - 1, k], shaken=True)
     best = search.best[k]
-    refined = finish(rows, best.centers, best.sse + hidden, stopping, observe)
+    if searched is not rows:
+        if best.sse > start.sse * (1 - _WORTH_TRYING):
+            return fit
+        # The gain may be chance, and then a long descent would only find its way back.
+        best = Moves(rows, random_state).settle(best.centers, k, best.sse)
+        if best.sse >= fit.inertia:
+            return fit
+    refined = finish(rows, best.centers, best.sse, stopping, observe)
     return refined if refined.inertia < fit.inertia else fit

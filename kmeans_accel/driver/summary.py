@@ -19,7 +19,7 @@ _LEAST_CELLS_PER_CLUSTER = 24
 _LEAST_CLUSTERS = 32
 _LEAST_ROWS_PER_CELL = 8
 # Wider rows are most likely sparse, and their stand-ins, which are dense, would outweigh them.
-_MOST_COLUMNS = 4096
+MOST_DENSE_COLUMNS = 4096
 # Among many columns, cells around single rows are very uneven. Two iterations round them out.
 _ROUNDING = Stopping(max_iter=2, shift=0.0)
 
@@ -34,7 +34,7 @@ def summarize(
     """
     batches = max(k, _LEAST_CLUSTERS)
     size = min(_CELLS_PER_CLUSTER, rows.shape[0] // (batches * _LEAST_ROWS_PER_CELL))
-    if size < _LEAST_CELLS_PER_CLUSTER or rows.shape[1] > _MOST_COLUMNS:
+    if size < _LEAST_CELLS_PER_CLUSTER or rows.shape[1] > MOST_DENSE_COLUMNS:
         return rows, 0.0
     seeds = rows.take(_spread_rows(rows, random_state.random_sample((batches, size))))
     cells = lloyd(rows, rows.partition(len(seeds)), seeds, _ROUNDING)

@@ -28,20 +28,26 @@ def test_refining_finds_every_cluster_of_a_grid_that_lloyd_misses(seed):
     assert refined.inertia == pytest.approx(optimum)
 
 
-def test_very_many_rows_are_refined_through_a_summary(monkeypatch):
-    monkeypatch.setattr("kmeans_accel.driver.refine._SUMMARY_CLUSTER_SIZE", 2000)
+def test_very_many_rows_are_refined_through_a_sample():
     groups = np.array([[0.0], [50], [100]])
-    rows = NaiveRows(groups.repeat(2100, axis=0) + RandomState(0).normal(size=(6300, 1)))
-    plain = best_run(rows, [np.array([[-1.0], [1], [75]])], STOPPING)
-    summaries = []
+    rows = NaiveRows(groups.repeat(20_000, axis=0) + RandomState(0).normal(size=(60_000, 1)))
+    plain = best_run(rows, [np.array([[-1.0], [1], [75]])], Stopping(3, 0.0))
+    samples = []
 
     def prepare(X, weights):
-        summaries.append(len(X))
+        samples.append(len(X))
         return NaiveRows(X, weights)
 
     refined = refine(rows, plain, STOPPING, RandomState(0), prepare=prepare)
     assert refined.inertia == pytest.approx(best_run(rows, [groups], STOPPING).inertia)
-    assert 0 < sum(summaries) < 1000
+    assert 0 < max(samples) < 8000
+
+
+def test_a_gain_on_the_sample_alone_leaves_the_fit_as_it_is(monkeypatch):
+    monkeypatch.setattr("kmeans_accel.driver.sample._MOST_PER_CLUSTER", 4)
+    rows = NaiveRows(np.linspace(0, 1, 1000)[:, None])
+    plain = best_run(rows, [np.array([[0.125], [0.375], [0.625], [0.875]])], STOPPING)
+    assert refine(rows, plain, STOPPING, RandomState(0), prepare=NaiveRows) is plain
 
 
 def test_small_data_reaches_the_best_known_sse():
