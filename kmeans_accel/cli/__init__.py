@@ -3,6 +3,8 @@
 `--help` must not wait for NumPy, so each command imports the module that does its work.
 """
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -13,6 +15,8 @@ import typer
 from typer import Argument, Option
 
 from kmeans_accel.cli import options as o
+
+_OBJECTS_PER_COLLECTION = 1_000_000
 
 app = typer.Typer(
     help="Exact k-means, fast: from a table to labels, a model and a picture.",
@@ -151,7 +155,16 @@ def info(json: o.Json = False) -> None:
     showcase.info(json)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    """The whole process: one command, from `sys.argv`."""
+    # The libraries make half a million objects that last to the end. Searching those for cycles,
+    # while they load and again at exit, would take a second.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
     """Run a command. Bad input ends it with one line on standard error, and status 1."""
     for stream in sys.stdout, sys.stderr:
         if hasattr(stream, "reconfigure"):

@@ -1,4 +1,7 @@
-"""The commands `fit`, `sweep` and `predict`."""
+"""The commands `fit`, `sweep` and `predict`.
+
+Whatever needs scikit-learn is imported where it is used, so that it can load while DuckDB reads.
+"""
 
 from pathlib import Path
 from time import perf_counter
@@ -7,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.pipeline import make_pipeline
 
 import kmeans_accel
 from kmeans_accel.cli import pictures, reports
@@ -24,7 +26,6 @@ from kmeans_accel.cli.terminal import (
     working,
 )
 from kmeans_accel.estimators.parameters import check_parameters
-from kmeans_accel.estimators.storage import load, save, steps_of
 from kmeans_accel.files import Features, Table, require_label_output, write_labels
 
 Parameters = dict[str, Any]
@@ -58,8 +59,7 @@ def fit(
         seconds = perf_counter() - started
         _write(table, features, model.labels_, output)
     if model_path:
-        names = features.columns if not table.is_bare else None
-        save(make_pipeline(scaler, model) if scaler else model, model_path, names)
+        _save(model, scaler, None if table.is_bare else features.columns, model_path)
     if plot:
         with working("Drawing"):
             pictures.draw(plot, curve, features.X, features.columns, model, features.truth)
@@ -119,6 +119,8 @@ def sweep(
 def predict(
     model_path: Path, source: Source, parameters: Parameters, output: Output, as_json: bool
 ) -> None:
+    from kmeans_accel.estimators.storage import load, steps_of
+
     check_parameters("kmeans-accel", parameters)
     source.require_safe([output.out], model_path)
     _require_output(output)
@@ -184,6 +186,14 @@ def _sweep(features: Features, ks: list[int], parameters: Parameters) -> Any:
         return kmeans_accel.sweep(
             features.X, possible, sample_weight=features.weights, **parameters
         )
+
+
+def _save(model: Any, scaler: Any, columns: list[str] | None, path: Path) -> None:
+    from sklearn.pipeline import make_pipeline
+
+    from kmeans_accel.estimators.storage import save
+
+    save(make_pipeline(scaler, model) if scaler else model, path, columns)
 
 
 def _require_output(output: Output, table: Table | None = None) -> None:

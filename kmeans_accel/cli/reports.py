@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import adjusted_rand_score
-from sklearn.metrics.cluster import contingency_matrix
 
 from kmeans_accel.cli.terminal import counted, number, say, say_table
 from kmeans_accel.files.features import Classes, Features
@@ -68,6 +66,8 @@ def say_largest(sizes: NDArray[Any], centers: NDArray[Any], columns: Sequence[st
 
 def truth_facts(truth: Classes, labels: NDArray[Any], k: int) -> dict[str, Any]:
     """The rows of each cluster in the largest classes, and how well clusters and classes agree."""
+    from sklearn.metrics.cluster import adjusted_rand_score, contingency_matrix
+
     largest = np.sort(np.argsort(-np.bincount(truth.codes), kind="stable")[:_MOST_CLASSES])
     counts = np.zeros((k, len(largest)), np.int64)
     table = contingency_matrix(labels, truth.codes, sparse=True)

@@ -1,15 +1,16 @@
 """From a command's options to its rows, and the checks on its output paths."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 from scipy.sparse import issparse
-from sklearn.preprocessing import StandardScaler
 
 from kmeans_accel.atomic import require_writable
 from kmeans_accel.backends.cpu.threads import default_threads
@@ -18,13 +19,15 @@ from kmeans_accel.backends.protocol import center_dtype
 from kmeans_accel.cli.options import Choice, Format
 from kmeans_accel.cli.terminal import working
 from kmeans_accel.files import Features, Reading, Table, choose_features, open_table
-from kmeans_accel.files.sparse import SparseTable
 from kmeans_accel.files.table import folded
 from kmeans_accel.spool import new_array, row_blocks
 
+if TYPE_CHECKING:
+    from sklearn.preprocessing import StandardScaler
+
 # Past this share of the variance, the other columns hardly move a label.
 _DOMINANT_SHARE = 0.9
-# Of the memory limit. DuckDB makes two more copies while it reads, and the fit needs room too.
+# Of the memory limit. DuckDB's buffers, a scaled copy and the fit need room too.
 _HELD_SHARE = 0.25
 
 
@@ -64,23 +67,24 @@ class Source:
 
         `default` also gives the order, if the options name the same columns.
         """
-        if isinstance(table, SparseTable):
-            for option, value in (asdict(self.choice) | {"truth": truth}).items():
-                if value:
-                    raise ValueError(
-                        f"--{option} does not apply to the sparse rows of {self.path}."
-                    )
-            return table.features()
         columns: Sequence[str] | None = _names(self.choice.columns, table)
         if not columns or (default and {*map(folded, columns)} == {*map(folded, default)}):
             columns = default
         exclude = _names(self.choice.exclude, table)
-        with working("Reading"):
+        with working("Reading"), ThreadPoolExecutor(1) as meanwhile:
+            # Importing scikit-learn takes a second, which DuckDB can spend reading.
+            meanwhile.submit(import_module, "kmeans_accel.estimators.kmeans")
             return choose_features(table, columns, exclude, self.choice.weights, truth)
 
-    def scale(self, features: Features) -> StandardScaler | None:
+    def scale(self, features: Features) -> "StandardScaler | None":
         """Scale the features if that was asked for. If not, note a column that drowns the rest."""
+        if issparse(features.X):
+            if self.choice.scale:
+                raise ValueError(f"--scale does not apply to the sparse rows of {self.path}.")
+            return None
         if self.choice.scale:
+            from sklearn.preprocessing import StandardScaler
+
             scaler = StandardScaler()
             for rows in row_blocks(features.X):
                 weights = None if features.weights is None else features.weights[rows]
@@ -88,8 +92,6 @@ class Source:
                     scaler.partial_fit(features.X[rows], sample_weight=weights)
             features.X = self.scaled(features.X, scaler)
             return scaler
-        if issparse(features.X):
-            return None
         shares = features.variance_shares()
         if len(shares) > 1 and shares.max() >= _DOMINANT_SHARE:
             features.notes.append(
@@ -98,7 +100,7 @@ class Source:
             )
         return None
 
-    def scaled(self, X: NDArray[Any], scaler: StandardScaler) -> NDArray[Any]:
+    def scaled(self, X: NDArray[Any], scaler: "StandardScaler") -> NDArray[Any]:
         """The scaled rows. They take the place of X if it is ours to change."""
         if issparse(X):
             raise ValueError(

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from rich.cells import cell_len
-from rich.console import Console
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _GAP = "  "
@@ -51,7 +50,11 @@ def shows_progress() -> bool:
 
 def working(activity: str) -> AbstractContextManager[Any]:
     """A spinner on standard error, if that is a terminal."""
-    return Console(stderr=True).status(activity) if shows_progress() else nullcontext()
+    if not shows_progress():
+        return nullcontext()
+    from rich.console import Console
+
+    return Console(stderr=True).status(activity)
 
 
 def number(value: float) -> str:

@@ -83,6 +83,9 @@ def choose_features(
     Rows with a missing cell in those columns are set aside. Any other cell there that is not a
     number raises a `ValueError` with its line, column and text.
     """
+    if table.sparse_rows is not None:
+        options = {"columns": columns, "exclude": exclude, "weights": weights, "truth": truth}
+        return _sparse_features(table, [option for option, value in options.items() if value])
     reasons = {table.position(name): "excluded" for name in exclude}
     for name, reason in (weights, "the weights"), (truth, "the true classes"):
         if name is not None:
@@ -124,6 +127,22 @@ def choose_features(
         weights=row_weights,
         truth=None if truth is None else _classes(table.texts(table.position(truth))[used]),
         notes=notes,
+    )
+
+
+def _sparse_features(table: Table, options: list[str]) -> Features:
+    if options:
+        raise ValueError(f"--{options[0]} does not apply to the sparse rows of {table.name}.")
+    n, d = table.sparse_rows.shape
+    return Features(
+        X=table.sparse_rows,
+        columns=[f"column{position}" for position in range(1, d + 1)],
+        left_out={},
+        used=np.ones(n, bool),
+        n_missing=0,
+        weights=None,
+        truth=None,
+        notes=[],
     )
 
 
@@ -190,17 +209,18 @@ def _words(name: str) -> str:
 
 
 def _are_whole(values: NDArray[Any]) -> bool:
-    # Most columns show a fraction at once, and so need no whole pass.
-    return not any((part > np.floor(part)).any() for part in (values[:256], values))
+    parts = (values[rows].copy() for rows in row_blocks(values[:, None]))
+    return not any((part > np.floor(part)).any() for part in parts)
 
 
 def _row_name_kind(table: Table, position: int, values: NDArray[Any]) -> str | None:
     """What a column is if its numbers only name the rows."""
-    head = values[:256][np.isfinite(values[:256])]
-    if len(np.unique(head)) < len(head) or not _are_whole(values):
-        return None
-    ordered = np.sort(values[np.isfinite(values)])
-    if len(ordered) < 2 or not np.diff(ordered).all():
+    # Most columns soon show a fraction or a repeat, and so need no whole sort.
+    for part in values[:256], values[:65_536], values:
+        ordered = np.sort(part[np.isfinite(part)])
+        if not (_are_whole(ordered) and np.diff(ordered).all()):
+            return None
+    if len(ordered) < 2:
         return None
     counts = ordered[-1] - ordered[0] == len(ordered) - 1
     if counts and len(ordered) >= _LEAST_COUNT:

@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 import duckdb
 
 from kmeans_accel.atomic import PathLike
-from kmeans_accel.files.sparse import SparseTable
 from kmeans_accel.files.table import Reading, Table, connect
 from kmeans_accel.files.text import TextTable
 from kmeans_accel.files.typed import ArrayTable, ParquetTable
@@ -39,7 +38,7 @@ def open_table(path: PathLike, reading: Reading | None = None) -> Iterator[Table
         with connect(folder, reading.n_threads) as database:
             try:
                 table = _open(Path(path), folder, database, reading)
-                table.path, table.folder = Path(path), folder
+                table.path = Path(path)
                 yield table
             except (duckdb.Error, csv.Error) as error:
                 raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
@@ -53,6 +52,8 @@ def _open(path: Path, folder: Path, database: duckdb.DuckDBPyConnection, reading
         path.open("rb").close()
         return ParquetTable(path, database, reading)
     if ending == ".npz":
+        from kmeans_accel.files.sparse import SparseTable  # It imports scikit-learn.
+
         return SparseTable(path, database, reading)
     if ending == ".npy":
         return ArrayTable(path, database, reading)

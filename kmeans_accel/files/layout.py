@@ -9,18 +9,9 @@ from statistics import median_high
 from typing import NamedTuple
 
 from kmeans_accel.files.numerals import Kind, is_mostly_numbers, kind_of
-from kmeans_accel.files.table import Reading, folded, quoted
+from kmeans_accel.files.table import Reading, quoted
 
 DELIMITERS = ",;\t|"
-_TOTAL = re.compile(
-    r"(?:grand |overall |sub-? ?)?(?:totals?|totale|totaal|totalt|sum|summe|summa|suma|somme|"
-    r"gesamt(?:summe|ergebnis)?|итого|всего|合计|合計|总计|합계|"
-    r"averages?|avg|mean|median|mittelwert|moyenne)(?: général| general)?[ .:]*"
-)
-# These may be names too, so they need another sign of a footer.
-_STATISTIC = re.compile(r"(?:min|max|minimum|maximum|count|std|stdev|std\.? dev|sd|n)[ .:]*")
-# The most rows between a footer's first line and another.
-_FOOTER_ROWS = 12
 
 
 class Record(NamedTuple):
@@ -193,37 +184,3 @@ def _plain_numbers(cells: Iterable[str]) -> list[float]:
 
 def _rises(values: Sequence[float]) -> bool:
     return all(before < after for before, after in pairwise(values))
-
-
-def is_footer(record: Record, above: Sequence[Record], layout: Layout, unended: bool) -> bool:
-    """Whether a last row is a total or a note. `above` has the rows before, nearest first."""
-    near = above[:_FOOTER_ROWS]
-    apart = any(not other.filled for other in near)
-    if _is_labelled(record, _TOTAL, layout):
-        return True
-    measured = record.kinds(layout.numeric)
-    if _is_labelled(record, _STATISTIC, layout) and (
-        apart or Kind.TEXT in measured or any(_is_labelled(other, _TOTAL, layout) for other in near)
-    ):
-        return True
-    filled, width = record.filled, len(layout.header)
-    if kind_of(filled[0]) is not Kind.TEXT:
-        return False
-    if apart:
-        named = sum(map(bool, layout.header)) or width
-        few_numbers = 2 * measured.count(Kind.NUMBER) < len(layout.numeric)
-        return len(filled) == 1 or (len(filled) != named and few_numbers)
-    if len(record.cells) < width:
-        # With no line end, anything but a sentence may be the start of a row that was cut off.
-        return Kind.NUMBER not in measured and not (unended and filled[0].count(" ") < 3)
-    return width > 1 and len(filled) == 1 and Kind.TEXT in measured
-
-
-def _is_labelled(record: Record, label: re.Pattern[str], layout: Layout) -> bool:
-    """Whether a cell has this label, and that is not one of its column's usual values."""
-    for position, cell in enumerate(record.cells):
-        if label.fullmatch(folded(cell)):
-            peers = [peer for row in layout.sample for peer in row.pick([position])]
-            if peers.count(cell) <= 1 < len(peers):
-                return True
-    return False

@@ -10,6 +10,7 @@ from enum import Enum
 TEXT = math.inf
 UNCLEAR = -math.inf
 """Infinite, or a number only under another decimal mark than the file's, or under either."""
+_NAN_SQL, _TEXT_SQL, _UNCLEAR_SQL = (f"'{value}'::DOUBLE" for value in (math.nan, TEXT, UNCLEAR))
 
 _MISSING = (
     "",
@@ -28,6 +29,7 @@ _MISSING = (
     "–",
     "—",
 )
+_WORD_STARTS = "AI", "JN", "Oi", "jn", "o~"
 _SPACE = " \t\u00a0\u2009\u202f"
 _MINUS = "-−–"
 _CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺])"
@@ -98,22 +100,30 @@ def is_plain(cell: str) -> bool:
 
 
 def typed_sql(cell: str, kind: str) -> str:
-    """SQL for the DOUBLE in a typed cell: NaN if it is missing, and NULL if it is no number."""
-    return f"coalesce({cell}::DOUBLE, 'nan'::DOUBLE)" if kind == "NUMBER" else "NULL::DOUBLE"
+    """SQL for the DOUBLE in a typed cell, or else NaN, `TEXT` or `UNCLEAR`."""
+    if kind != "NUMBER":
+        return _TEXT_SQL
+    return f"if(isinf({cell}::DOUBLE), {_UNCLEAR_SQL}, coalesce({cell}::DOUBLE, {_NAN_SQL}))"
 
 
-def cast_sql(cell: str, mark: str | None) -> str:
-    """SQL for the DOUBLE that plain text spells: NaN if it is empty, and otherwise NULL."""
-    # A mark that may stand for thousands is left to the rules of `value_sql`.
-    text = cell if mark == "." else f"replace({cell}, '.', '!')"
-    text = f"replace({text}, ',', '.')" if mark == "," else text
-    return f"CASE WHEN {cell} IS NULL THEN 'nan'::DOUBLE ELSE try_cast({text} AS DOUBLE) END"
+def plain_sql(cell: str, mark: str | None) -> str:
+    """SQL for the DOUBLE that plain text spells: NaN if it is empty or R's NA, and else NULL."""
+    missing = f"CASE WHEN {cell} IS NULL OR {cell} = 'NA' THEN {_NAN_SQL} END"
+    return f"coalesce({_cast(cell, mark)}, {missing})"
 
 
-def value_sql(cell: str, mark: str | None) -> str:
-    """SQL for the DOUBLE that any text spells: NaN if it is missing, `UNCLEAR`, or else NULL."""
-    # The cast would read 2020_01 as a number, and it is slow to fail on words.
-    quick = f"CASE WHEN {cell} < ':' AND NOT contains({cell}, '_') THEN {cast_sql(cell, mark)} END"
+def value_sql(cell: str, mark: str | None, *, wordy: bool = False) -> str:
+    """SQL for the DOUBLE that any text spells, or else NaN, `TEXT` or `UNCLEAR`.
+
+    `wordy` says that few cells will be numbers, which only changes what is tried first.
+    """
+    if wordy:
+        # Of all that start with a letter, only US$12 and the like, NA and inf are no text.
+        letters = " OR ".join(f"({cell} >= '{a}' AND {cell} < '{b}')" for a, b in _WORD_STARTS)
+        quick = f"CASE WHEN ({letters}) AND NOT contains({cell}, '$') THEN {_TEXT_SQL} END"
+    else:
+        # The cast would read 2020_01 as a number, and it is slow to fail on words.
+        quick = f"CASE WHEN {cell} < ':' AND NOT contains({cell}, '_') THEN {_cast(cell, mark)} END"
     if mark:
         dressed = f"CASE WHEN {matches_sql(cell, _PATTERNS[mark])} THEN {_undress(cell, mark)} END"
     else:
@@ -122,22 +132,23 @@ def value_sql(cell: str, mark: str | None) -> str:
             WHEN NOT {comma} THEN {_undress(cell, ".")}
             WHEN NOT {point} THEN {_undress(cell, ",")}
             WHEN NOT regexp_matches({cell}, '[.,]') THEN {_undress(cell, ".")} END"""
-    slow = f"""CASE WHEN {cell} IS NULL THEN 'nan'::DOUBLE
-        WHEN NOT {matches_sql(cell, f"{_NO_NUMBER}|{NUMBER}")} THEN NULL
-        WHEN {cell} ILIKE '%inf%' THEN '{UNCLEAR}'::DOUBLE
-        WHEN {matches_sql(cell, _NO_NUMBER)} THEN 'nan'::DOUBLE
-        ELSE coalesce({dressed}, '{UNCLEAR}'::DOUBLE) END"""
+    slow = f"""CASE WHEN {cell} IS NULL THEN {_NAN_SQL}
+        WHEN NOT {matches_sql(cell, f"{_NO_NUMBER}|{NUMBER}")} THEN {_TEXT_SQL}
+        WHEN {cell} ILIKE '%inf%' THEN {_UNCLEAR_SQL}
+        WHEN {matches_sql(cell, _NO_NUMBER)} THEN {_NAN_SQL}
+        ELSE coalesce({dressed}, {_UNCLEAR_SQL}) END"""
     return f"coalesce({quick}, {slow})"
-
-
-def marked_sql(value: str) -> str:
-    """SQL that turns the NULL of `value_sql` into `TEXT`, and an infinity into `UNCLEAR`."""
-    return f"""CASE WHEN {value} IS NULL THEN '{TEXT}'::DOUBLE
-        WHEN isinf({value}) THEN '{UNCLEAR}'::DOUBLE ELSE {value} END"""
 
 
 def matches_sql(cell: str, pattern: str) -> str:
     return f"regexp_full_match({cell}, '{pattern.replace(chr(39), chr(39) * 2)}')"
+
+
+def _cast(cell: str, mark: str | None) -> str:
+    # A mark that may stand for thousands is made to fail, which leaves it to the patterns.
+    text = cell if mark == "." else f"replace({cell}, '.', '!')"
+    text = f"replace({text}, ',', '.')" if mark == "," else text
+    return f"try_cast({text} AS DOUBLE)"
 
 
 def _undress(cell: str, mark: str) -> str:

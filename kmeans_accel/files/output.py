@@ -79,12 +79,9 @@ def _write_text(table: Table, labels: NDArray[Any], path: Path, label: str, endi
         and delimiter == table.delimiter
         and not packed
     ):
-        # Label -1 picks the last, empty one.
-        spelled = [f"{delimiter}{number}".encode() for number in [*range(labels.max() + 1), ""]]
-        ends = np.array(spelled, object)
-        with path.open("wb", buffering=1 << 20) as file:
+        with path.open("wb") as file:
             file.write(line.getvalue().encode())
-            if table.append_cells(lambda start, stop: ends[labels[start:stop]].tolist(), file):
+            if table.write_lines(labels, file):
                 return
     options = (
         f"FORMAT csv, DELIMITER {literal(delimiter)}, HEADER false, "

@@ -4,12 +4,10 @@ import zipfile
 from pathlib import Path
 
 import duckdb
-import numpy as np
 from scipy.sparse import load_npz
 
 from kmeans_accel.estimators.inputs import as_rows
 from kmeans_accel.estimators.storage import DAMAGE
-from kmeans_accel.files.features import Features
 from kmeans_accel.files.table import Reading, Table
 
 # Each column takes a name, and a cell in every centre. Hashed text usually has 2²⁰.
@@ -36,20 +34,7 @@ class SparseTable(Table):
             raise ValueError(
                 f"{path} has {matrix.shape[-1]:,} columns; the limit is {MAX_SPARSE_COLUMNS:,}."
             )
-        self._rows = as_rows(matrix)
+        self.sparse_rows = as_rows(matrix)
         super().__init__(str(path), ["row"], database, reading)
         self.types, self._n_rows = ["NUMBER"], matrix.shape[0]
         database.execute(f"CREATE VIEW cells (c0) AS FROM range(1, {self._n_rows + 1})")
-
-    def features(self) -> Features:
-        n, d = self._rows.shape
-        return Features(
-            X=self._rows,
-            columns=[f"column{position}" for position in range(1, d + 1)],
-            left_out={},
-            used=np.ones(n, bool),
-            n_missing=0,
-            weights=None,
-            truth=None,
-            notes=[],
-        )

@@ -3,13 +3,14 @@
 import glob
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kmeans_accel.files import numerals
@@ -21,9 +22,17 @@ MAX_COLUMNS = 100_000
 _SAMPLE_CELLS = 5_000
 # Columns read with every rule in the first scan. Each takes milliseconds to plan.
 _MOST_INLINED = 50
+# For more columns than this, planning even a cast for each takes longer than it saves.
+_MOST_CAST = 2000
 _SHOWN_CHARACTERS = 60
-# A row group of Parquet, which is unpacked whole.
-_LEAST_FETCHED = 122_880
+# Cells handed over at a time: few enough to stay in cache, and enough to seldom need the GIL.
+_BATCH_CELLS = 1 << 18
+# Each column of a batch takes microseconds, however short it is.
+_LEAST_ROWS = 256
+# A thread that is ahead of the rows being handed over stops when its part of the queue is full.
+_QUEUED_MB_PER_THREAD = 32
+
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,15 @@ def connect(folder: Path, n_threads: int | None) -> duckdb.DuckDBPyConnection:
     settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
+        # This one takes time by the square of the number of columns.
+        "disabled_optimizers": "common_subexpressions",
         "enable_external_file_cache": False,
         "python_enable_replacements": False,
         "temp_directory": str(folder / "spill"),
     }
     database = duckdb.connect(config=settings | ({"threads": n_threads} if n_threads else {}))
+    ((threads,),) = database.execute("SELECT current_setting('threads')").fetchall()
+    database.execute(f"SET streaming_buffer_size = '{threads * _QUEUED_MB_PER_THREAD}MB'")
     return database.execute("SET enable_progress_bar = false")
 
 
@@ -103,13 +116,13 @@ class Table:
     """
 
     path: Path
-    folder: Path
-    """For temporary files."""
-    most_cells = math.inf
+    most_rows: int | None = None
     """A bound that is known without a scan."""
     delimiter = ","
     is_bare = False
     """Whether this is a bare matrix, with no names, IDs or totals."""
+    sparse_rows: Any = None
+    """A SciPy matrix, if the file holds that in place of cells."""
     was_csv = False
     """Whether a spreadsheet would already have taken this file's text for formulas."""
 
@@ -149,7 +162,7 @@ class Table:
 
     def execute(self, query: str) -> NDArray[Any]:
         """The single column that a query on `cells` gives."""
-        (column,) = self.database.execute(query).fetchnumpy().values()
+        (column,) = self._scanning(lambda: self.database.execute(query).fetchnumpy()).values()
         return np.asarray(column)
 
     def numbers(self, positions: Sequence[int]) -> NDArray[Any]:
@@ -160,22 +173,23 @@ class Table:
         texts = [position for position in positions if self.types[position] == "VARCHAR"]
         sample = self._sample(texts)
         mark = self.decimal or self._decimal_mark(texts, sample)
+        if len(texts) == len(positions) > _MOST_CAST:
+            return self._by_every_rule(positions, mark)
         values = {i: numerals.typed_sql(f"c{i}", self.types[i]) for i in positions}
-        odd = []
-        for position, cells in zip(texts, sample.T, strict=True):
-            values[position] = numerals.cast_sql(f"c{position}", mark)
-            if not all(map(numerals.is_plain, cells)):
-                odd.append(position)
-        for position in odd[:_MOST_INLINED]:
-            values[position] = numerals.value_sql(f"c{position}", mark)
-        matrix = self._matrix([values[position] for position in positions], "cell")
-        self._n_rows = len(matrix)
-        failed = np.fmax.reduce(matrix, axis=0, initial=0) == numerals.TEXT
-        cast, doubted = set(texts) - set(odd[:_MOST_INLINED]), set(odd)
-        again = [i for i, p in enumerate(positions) if p in cast and (failed[i] or p in doubted)]
-        if again:
-            cells = [f"c{positions[index]}" for index in again]
-            matrix[:, again] = self._matrix(cells, numerals.value_sql("cell", mark))
+        values |= {i: numerals.plain_sql(f"c{i}", mark) for i in texts}
+        odd = [
+            (position, cells)
+            for position, cells in zip(texts, sample.T, strict=True)
+            if not all(map(numerals.is_plain, cells))
+        ]
+        for position, cells in odd[:_MOST_INLINED]:
+            wordy = not numerals.is_mostly_numbers(cells)
+            values[position] = numerals.value_sql(f"c{position}", mark, wordy=wordy)
+        values |= {position: "NULL::DOUBLE" for position, _ in odd[_MOST_INLINED:]}
+        columns = ", ".join(f"{values[p]} AS v{index}" for index, p in enumerate(positions))
+        matrix, failed = self._matrix(f"SELECT {columns} FROM cells", len(positions))
+        if failed:
+            matrix[:, failed] = self._by_every_rule([positions[index] for index in failed], mark)
         return matrix
 
     def texts(self, position: int, start: int = 0, count: int | None = None) -> NDArray[Any]:
@@ -183,36 +197,50 @@ class Table:
         rows = f"LIMIT {count} OFFSET {start}" if count else ""
         return self.execute(f"SELECT coalesce(c{position}::VARCHAR, '') FROM cells {rows}")
 
-    def _matrix(self, columns: Sequence[str], value: str) -> NDArray[Any]:
-        values = f"SELECT {value} AS value FROM ({_cell_by_cell(columns, 'cells')})"
-        query = f"SELECT {numerals.marked_sql('value')} FROM ({values})"
-        most = self.most_bytes / 8
-        if self.most_cells <= most or self.n_rows() * len(columns) <= most:
-            return self.execute(query).reshape(-1, len(columns))
-        return self._spool(query, max(int(most) // 4, _LEAST_FETCHED)).reshape(-1, len(columns))
+    def _scanning(self, scan: Callable[[], Answer]) -> Answer:
+        """Scan `cells`. A kind of table that can mend itself does so here, and scans again."""
+        return scan()
 
-    def _spool(self, query: str, step: int) -> NDArray[Any]:
-        """A query's one column, in a temporary array. DuckDB gives NumPy only whole results."""
-        path = self.folder / "cells.parquet"
-        options = "FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 0"
-        (count,) = self.execute(f"COPY ({query}) TO {literal(path)} ({options})")
-        cells = new_array((count,), np.float64, most_bytes=0)
-        for start in range(0, count, step):
-            cells[start : start + step] = self.execute(
-                f"""SELECT * EXCLUDE file_row_number
-                FROM read_parquet({path_literal(path)}, file_row_number = true,
-                hive_partitioning = false)
-                WHERE file_row_number >= {start} AND file_row_number < {start + step}"""
-            )
-        path.unlink()
-        return cells
+    def _by_every_rule(self, positions: Sequence[int], mark: str | None) -> NDArray[Any]:
+        query = f"SELECT {numerals.value_sql('cell', mark)} FROM ({_cell_by_cell(positions)})"
+        return self._matrix(query, len(positions))[0]
+
+    def _matrix(self, query: str, d: int) -> tuple[NDArray[Any], list[int]]:
+        """A query's values in rows of d, and those of its columns that hold a NULL."""
+        n = self.most_rows
+        if n is None or 8 * n * d > self.most_bytes:
+            n = self.n_rows()
+        cells = new_array((n * d,), np.float64, self.most_bytes)
+        failed: set[int] = set()
+
+        def fill() -> int:
+            done = 0
+            for batch in self._batches(query):
+                values = np.asarray(batch.to_tensor(null_to_nan=True)).reshape(-1)
+                if done + len(values) > len(cells):
+                    raise ValueError(f"{self.name} changed while it was being read.")
+                cells[done : done + len(values)] = values
+                failed.update(i for i, column in enumerate(batch.columns) if column.null_count)
+                done += len(values)
+            return done
+
+        self._n_rows = self._scanning(fill) // d
+        return cells.reshape(n, d)[: self._n_rows], sorted(failed)
+
+    def _batches(self, query: str) -> Iterator[pa.RecordBatch]:
+        """A query's rows, some at a time. DuckDB gives NumPy only whole results."""
+        rows = self.database.sql(query)
+        try:
+            yield from rows.to_arrow_reader(max(_BATCH_CELLS // len(rows.columns), _LEAST_ROWS))
+        except OSError as error:  # Arrow keeps only the text of DuckDB's errors.
+            raise duckdb.InvalidInputException(str(error)) from error
 
     def _sample(self, positions: Sequence[int], condition: str = "") -> NDArray[Any]:
         """The text in these columns of the first rows that meet the condition."""
         if not positions:
             return np.empty((0, 0), object)
         rows = f"cells {condition} LIMIT {max(_SAMPLE_CELLS // len(positions), 3)}"
-        cells = _cell_by_cell([f"c{position}" for position in positions], rows)
+        cells = _cell_by_cell(positions, rows)
         return self.execute(f"SELECT coalesce(cell, '') FROM ({cells})").reshape(-1, len(positions))
 
     def _decimal_mark(self, positions: Sequence[int], sample: NDArray[Any]) -> str | None:
@@ -226,7 +254,8 @@ class Table:
         return numerals.decimal_mark(np.concatenate([sample, marked]).T, self.delimiter)
 
 
-def _cell_by_cell(columns: Sequence[str], rows: str) -> str:
+def _cell_by_cell(positions: Sequence[int], rows: str = "cells") -> str:
     """SQL for these columns as one, `cell`, in row order. One expression then serves them all."""
+    columns = ", ".join(f"c{position}" for position in positions)
     # Unnesting in the query that builds the list would take time by the square of its length.
-    return f"SELECT unnest(list) AS cell FROM (SELECT [{', '.join(columns)}] AS list FROM {rows})"
+    return f"SELECT unnest(list) AS cell FROM (SELECT [{columns}] AS list FROM {rows})"

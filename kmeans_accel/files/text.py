@@ -1,32 +1,30 @@
 """Delimited text. DuckDB scans a plain UTF-8 table in place, and any other from a copy."""
 
 import csv
-import mmap
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
 import duckdb
-import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_accel.files.layout import DELIMITERS, Layout, Record, find_layout, is_footer, records
-from kmeans_accel.files.table import MAX_COLUMNS, Reading, Table, literal, path_literal, quoted
-
-# 100,000 columns of 80 bytes.
-MAX_LINE = 8_000_000
-# The layout is judged from this many lines, or from fewer long ones.
-_HEAD_LINES = 500
-_HEAD_CHARACTERS = 100_000
-_LEAST_HEAD_LINES = 12
-# Larger blocks are each mapped afresh by malloc, which takes longer than the copy.
-_BLOCK = 1 << 15
-# The most lines of notes below a table, and in one note.
-_TAIL_LINES = 100
+from kmeans_accel.files.appending import append_labels
+from kmeans_accel.files.layout import DELIMITERS, Layout, Record, find_layout, records
+from kmeans_accel.files.lines import MAX_LINE, count_lines, head_lines, line_blocks
+from kmeans_accel.files.table import (
+    MAX_COLUMNS,
+    Answer,
+    Reading,
+    Table,
+    literal,
+    path_literal,
+    quoted,
+)
+from kmeans_accel.files.tail import table_end
 
 
 class TextTable(Table):
@@ -46,7 +44,7 @@ class TextTable(Table):
         """`original` is the file behind the stream, if that is plain UTF-8."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
         skipped = reading.skip_rows or 0
-        head = _head(islice(_lines(name, stream), skipped, None))
+        head = head_lines(name, stream, skipped)
         if any(line.count(delimiter) >= MAX_COLUMNS for line in head for delimiter in DELIMITERS):
             raise ValueError(f"{name} has more columns than the limit of {MAX_COLUMNS:,}.")
         if head and "\0" in head[0]:
@@ -66,8 +64,9 @@ class TextTable(Table):
             self._path, self._header_lines = folder / "rows.csv", 0
             with self._path.open("w", encoding="utf-8", newline="") as copy:
                 copy.writelines(head[layout.start :])
-                copy.writelines(_blocks(name, stream))
+                copy.writelines(line_blocks(name, stream))
             self._drop_tail(layout)
+            self.most_rows = count_lines(name, self._path, "\n")
             self._scan(self._path, "\n")
 
     def place(self, row: int) -> str:
@@ -75,40 +74,27 @@ class TextTable(Table):
             rows = filter(self._is_row, records(lines, self.delimiter))
             return self._place_of(next(islice(rows, row, None)).line)
 
-    def append_cells(self, cells: Callable[[int, int], Sequence[bytes]], file: IO[bytes]) -> bool:
-        """Write each row's line as it is, and one more cell: `cells(start, stop)` gives them.
+    def write_lines(self, labels: NDArray[Any], file: IO[bytes]) -> bool:
+        """Write each row's own line with its label. False if the lines do not allow it."""
+        if self._is_tidy:
+            return False
+        with self._path.open("rb") as lines:
+            if self._header_lines:
+                lines.readline()
+            elif lines.read(len(BOM_UTF8)) != BOM_UTF8:
+                lines.seek(0)
+            blocks = line_blocks(self.name, lines)
+            return append_labels(blocks, self.delimiter, len(self.header), labels, file)
 
-        This is many times faster than parsing the rows again. False means that lines and rows
-        are not one to one, so that what was written is of no use.
-        """
-        delimiter, done = self.delimiter.encode(), 0
-        with self._lines() as lines:
-            for text in _blocks(self.name, lines):
-                block = (text if text.endswith("\n") else text + "\n").encode()
-                codes = np.frombuffer(block, np.uint8)
-                count = int(np.count_nonzero(codes == ord("\n")))
-                gaps = np.count_nonzero(codes == delimiter[-1])
-                # DuckDB lets a row end in spare empty cells.
-                if gaps != count * (len(self.header) - 1) and (
-                    delimiter + b"\n" in block or delimiter + b'""\n' in block
-                ):
-                    return False
-                if self._is_tidy or done + count > self.n_rows():
-                    return False
-                template = block.replace(b"%", b"%%").replace(b"\n", b"%b\n")
-                file.write(template % tuple(cells(done, done + count)))
-                done += count
-        return done == self.n_rows()
-
-    def execute(self, query: str) -> NDArray[Any]:
+    def _scanning(self, scan: Callable[[], Answer]) -> Answer:
         """DuckDB reads regular files only. When it balks, the rows are made regular or refused."""
         try:
-            return super().execute(query)
+            return scan()
         except duckdb.InvalidInputException:
             if self._is_tidy:
                 raise
         self._tidy()
-        return super().execute(query)
+        return scan()
 
     def _place_of(self, line: int) -> str:
         return f"line {self._lines_above + line + 1}"
@@ -125,18 +111,17 @@ class TextTable(Table):
         """Scan a UTF-8 file in place if it holds the table alone, with one kind of line end."""
         if layout.top or self._lines_above != layout.start or not layout.start < min(len(head), 2):
             return False
-        deque(_blocks(self.name, stream), maxlen=0)
-        end = _table_end(original, layout)[0] if stream.newlines in ("\n", "\r\n") else None
-        if end != original.stat().st_size:
-            stream.seek(0)
-            deque(islice(stream, len(head)), maxlen=0)
+        line_end = stream.newlines
+        if line_end not in ("\n", "\r\n"):
+            return False
+        self.most_rows = count_lines(self.name, original, line_end)
+        if not self.most_rows or table_end(original, layout)[0] != original.stat().st_size:
             return False
         self._path, self._header_lines = original, layout.start
-        self._scan(original, stream.newlines, header=bool(layout.start))
+        self._scan(original, line_end, header=bool(layout.start))
         return True
 
     def _scan(self, path: Path, line_end: str, *, header: bool = False) -> None:
-        self.most_cells = path.stat().st_size + 1
         columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self.header)))
         self.database.execute(
             f"""CREATE OR REPLACE VIEW cells AS FROM read_csv({path_literal(path)},
@@ -152,7 +137,7 @@ class TextTable(Table):
 
     def _drop_tail(self, layout: Layout) -> None:
         """Cut blank rows, notes and totals off the end of the copy."""
-        end, dropped = _table_end(self._path, layout)
+        end, dropped = table_end(self._path, layout)
         if not end:
             raise ValueError(f"{self.name} has no rows of numbers below its first line.")
         os.truncate(self._path, end)
@@ -195,83 +180,3 @@ def _unclosed_quote(name: str, place: str) -> ValueError:
         f"{name}, {place} has a quoted cell that does not end at its closing quote, or is longer "
         f"than {MAX_LINE:,} characters. Is a quote missing, or the file cut off?"
     )
-
-
-def _line(name: str, stream: IO[str]) -> str:
-    """The rest of the current line."""
-    line = stream.readline(MAX_LINE + 1)
-    if len(line) > MAX_LINE:
-        raise ValueError(f"{name} has a line longer than the limit of {MAX_LINE:,} characters.")
-    return line
-
-
-def _lines(name: str, stream: IO[str]) -> Iterator[str]:
-    while line := _line(name, stream):
-        yield line
-
-
-def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in islice(lines, _HEAD_LINES):
-        head.append(line)
-        size += len(line)
-        if size > _HEAD_CHARACTERS and len(head) >= _LEAST_HEAD_LINES:
-            break
-    return head
-
-
-def _blocks(name: str, stream: IO[str]) -> Iterator[str]:
-    """The rest of a stream, in whole lines."""
-    while block := stream.read(_BLOCK):
-        yield block + _line(name, stream)
-
-
-def _table_end(path: Path, layout: Layout) -> tuple[int, list[Record]]:
-    """The offset at which blank rows, notes and totals start, and those that are not blank."""
-    end = path.stat().st_size
-    footers: list[Record] = []
-    with path.open("rb") as file:
-        tail = list(_last_records(file, layout.delimiter)) if end else []
-        file.seek(max(end - 1, 0))
-        unended = file.read() != b"\n"
-    for index, record in enumerate(tail):
-        if record.filled:
-            if not is_footer(record, tail[index + 1 :], layout, unended and index == 0):
-                break
-            footers.append(record)
-        end = record.line
-    return end, footers
-
-
-def _last_records(file: IO[bytes], delimiter: str) -> Iterator[Record]:
-    """A file's last records, the last first, with their offsets in bytes in place of lines.
-
-    Of a run of blank ones, only the first in the file is given.
-    """
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        end, blank = len(content), None
-        count = size = 0
-        while end and count < _TAIL_LINES and (size < _HEAD_CHARACTERS or count < 3):
-            start = _record_start(content, end)
-            text = content[start:end].decode("utf-8-sig")
-            found = list(records(text.removesuffix("\n").split("\n"), delimiter))
-            if len(found) > 1:
-                return
-            record, end = Record(start, found[0].cells), start
-            if not record.filled:
-                blank = record
-                continue
-            yield from [blank, record] if blank else [record]
-            blank, count, size = None, count + 1, size + len(text)
-        if blank:
-            yield blank
-
-
-def _record_start(content: mmap.mmap, end: int) -> int:
-    """The start of the fewest lines before `end` whose quotes pair up, or else of the last line."""
-    start = last = content.rfind(b"\n", 0, end - 1) + 1
-    for _ in range(_TAIL_LINES):
-        if content[start:end].count(b'"') % 2 == 0:
-            return start
-        start = content.rfind(b"\n", 0, max(start - 1, 0)) + 1
-    return last

@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 from sklearn.datasets import load_iris
 
-from kmeans_accel.cli import main
+from kmeans_accel import cli
 
 
 class Outcome(NamedTuple):
@@ -28,7 +28,7 @@ def run(capsys, tmp_path, monkeypatch):
 
     def run(command, *more):
         with pytest.raises(SystemExit) as end:
-            main([*command.split(), *more])
+            cli.run([*command.split(), *more])
         return Outcome(end.value.code, *capsys.readouterr())
 
     return run

@@ -17,7 +17,7 @@ def spooled(tmp_path, monkeypatch):
     folder, made = tmp_path / "temporary", []
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    monkeypatch.setattr(table, "_LEAST_FETCHED", 7001)
+    monkeypatch.setattr(table, "_BATCH_CELLS", 7001)
     monkeypatch.setattr(spool, "_BLOCK_CELLS", 5000)
     opened = spool.TemporaryFile
     monkeypatch.setattr(spool, "TemporaryFile", lambda **how: made.append(1) or opened(**how))

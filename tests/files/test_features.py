@@ -26,6 +26,8 @@ def beside_x(name, cells):
         ("day", ["04.03.2021"] * N, "text"),
         ("month", ["2021_03"] * N, "text"),
         ("ticket", ["A/5"] * 30 + [7] * 10, "text, and 10 numbers"),
+        ("price", ["ask"] * 25 + ["NA"] * 5 + ["US$3"] * 10, "text, and 10 numbers"),
+        ("remark", ["late"] * 5 + ["none", "NULL", "n/a", "NaN", ""] * 7, "some text"),
         ("spare", [""] * N, "empty"),
         ("rare", [1.5] * 3 + ["NA"] * 37, "mostly empty: 3 numbers in 40 rows"),
     ],

@@ -126,6 +126,7 @@ def test_labels_stay_with_their_rows_in_a_file_that_is_read_in_parallel(put, tmp
         '\ufeffx,note\r\n1,50%b\r\n2,\r\n3,"a,b"\r\n',
         'x,note\n1,50%b,\n2,,\n3,"a,b",""\n',
         'x,note\n1,50%b\n\n2,\n3,"a,b"\n',
+        'x,note\n1,50%b,\n2,\n3,"a,b"\n',
         'Title\n\nx,note\n1,50%b\n2,\n3,"a,b"\n\n',
     ],
 )

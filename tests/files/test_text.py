@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kmeans_accel.files import text as text_module
+from kmeans_accel.files.lines import MAX_LINE
 from kmeans_accel.files.table import MAX_COLUMNS
 
 COLUMNS = ["length", "width", "mass"]
@@ -249,7 +249,7 @@ def test_an_endless_line_is_refused_in_little_memory(read, put, before):
         read(path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 5 * text_module.MAX_LINE
+    assert peak < 5 * MAX_LINE
 
 
 def test_too_many_columns_are_refused(read):
