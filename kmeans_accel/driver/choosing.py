@@ -4,28 +4,26 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.random import RandomState
 
 from kmeans_accel.backends.protocol import Floats, Indices, Rows
-from kmeans_accel.driver.summary import Prepare
-from kmeans_accel.driver.sweep import search_layouts
+from kmeans_accel.driver.noise import noise_like
+from kmeans_accel.driver.sweep import Tools
 
 # With fewer rows per cluster, the score mostly rewards pairs that lie close by chance.
 _LEAST_CLUSTER_SIZE = 3
-# On log scales, the curve has a corner where it falls this many times faster than anywhere later,
-# and not far slower than at its steepest, which rules out ripples in its tail.
-_CORNER = 4.0
-_STEEP = 0.4
-# Clusters are clear when they score this many times what noise does, and more by so many standard
-# errors, each about 1 / sqrt(rows).
+# On log scales, the curve has a corner where it falls this many times faster than in the next few
+# steps, and more by the ripples that chance makes in small clusters, or that few steps can hide.
+_CORNER = 1.3
+_STEPS = 3
+_RIPPLE = 4.5
+# Halving every cluster makes a corner too, so a true one has this share of the steepest slope.
+_STEEP = 0.3
+# Chance changes a log score by about 1 / sqrt(rows). It can carry the peak past a corner by this
+# many times as much.
+_DRIFT = 6.0
+# Clusters are clear when they score this many times what noise does, and more by such chances.
 _CLEAR = 1.05
-_STANDARD_ERRORS = 3.0
-_SAMPLE_ROWS = 2000
-# The sample is dense even if the rows are not, so very wide rows give fewer.
-_SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 1 << 22, 16
-_SAMPLE_ROWS_PER_CLUSTER = 30
-# Small samples of noise vary most and cost least, so up to this many are drawn of each kind.
-_MAX_SAMPLES = 5
+_CHANCES, _CHANCES_ON_A_LINE = 2.5, 5.0
 
 
 class Curve(NamedTuple):
@@ -37,14 +35,6 @@ class Curve(NamedTuple):
     """The SSE at k = 1."""
     n: float
     """The number of rows: see `counted_rows`."""
-
-
-class Shape(NamedTuple):
-    """A sample along its principal axes, in units of the largest standard deviation."""
-
-    spreads: Floats
-    mean: Floats | None
-    """Only angles depend on it."""
 
 
 class Choice(NamedTuple):
@@ -74,7 +64,7 @@ def elbow(curve: Curve) -> int | None:
 
 
 def choose(
-    curve: Curve, rows: Rows, prepare: Prepare, random_state: RandomState, angular: bool
+    curve: Curve, rows: Rows, angular: bool, tools: Tools
 ) -> Choice:
     """The k that stands out, if it lies inside the range and its clusters beat those of noise."""
     if not curve.total:
@@ -85,20 +75,20 @@ def choose(
     if not judged.any():
         return Choice(None, "There are too few rows per cluster to judge any k in the range.")
     ks, sse = curve.ks[judged], curve.sse[judged]
-    peak = int(calinski_harabasz(curve)[judged].argmax())
-    if not sse[peak]:
-        return _choose_without_error(curve, int(ks[peak]))
-    corner = _last_corner(ks, sse, peak)
-    k = int(ks[corner or peak])
-    sign = "The SSE levels off sharply" if corner else "The Calinski-Harabasz score peaks"
+    if not sse[-1]:
+        return _choose_without_error(curve, int(ks[sse.argmin()]))
+    scores, name = calinski_harabasz(curve)[judged], "Calinski-Harabasz score"
+    if rows.shape[1] == 1:
+        # On a line, even noise has a score that grows in step with k.
+        scores, name = scores / ks, f"{name} divided by k"
+    chosen = _candidate(curve._replace(ks=ks, sse=sse), scores)
+    k = int(ks[chosen])
+    sign = f"The {name} peaks" if chosen == scores.argmax() else "The SSE levels off sharply"
     sign += f" at k = {k}"
-    size = min(_effective_rows(rows), max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * k))
-    size = max(size, _LEAST_CLUSTER_SIZE * k)
-    noise = _noise_separation(
-        _shape_of(rows, random_state, angular), size, k, prepare, random_state
-    )
-    lead = (curve.total / float(sse[corner or peak]) - 1) / noise
-    clear = lead > _CLEAR * math.exp(_STANDARD_ERRORS / math.sqrt(size))
+    noise = noise_like(rows, k, angular, tools)
+    lead = (curve.total / float(sse[chosen]) - 1) / noise.separation
+    chances = _CHANCES_ON_A_LINE if rows.shape[1] == 1 else _CHANCES
+    clear = lead > _CLEAR * math.exp(chances / math.sqrt(noise.size - 2 * k))
     if k == curve.ks[-1]:
         doubt = "" if clear else ", and no better than on noise"
         return Choice(None, f"{sign}, the last one tried{doubt}: widen the range.")
@@ -117,53 +107,22 @@ def _choose_without_error(curve: Curve, k: int) -> Choice:
     return Choice(None, f"The data has at most {k} distinct rows: widen the range downwards.")
 
 
-def _last_corner(ks: Indices, sse: Floats, peak: int) -> int | None:
-    """The last position past the peak at which the curve turns flat.
+def _candidate(curve: Curve, scores: Floats) -> int:
+    """The position of the curve's last corner, unless that lies well before the peak score.
 
-    Among many noisy columns the score peaks too early, however far apart the clusters lie.
+    Among many noisy columns the score peaks too early, however far apart the clusters lie. On few
+    rows in few columns it peaks too late.
     """
-    slopes = -np.diff(np.log(sse)) / np.diff(np.log(ks))
-    later = np.maximum.accumulate(slopes[::-1])[::-1]
-    steep = slopes >= _STEEP * slopes.max(initial=0)
-    (corners,) = np.nonzero(steep[:-1] & (slopes[:-1] > _CORNER * later[1:]))
-    return int(corners[-1]) + 1 if len(corners) and corners[-1] >= peak else None
-
-
-def _noise_separation(
-    shape: Shape, size: int, k: int, prepare: Prepare, random_state: RandomState
-) -> float:
-    """The most that k clusters of uniform or Gaussian noise explain, over the SSE they leave."""
-    separations = []
-    for _ in range(min(_MAX_SAMPLES, math.ceil(_SAMPLE_ROWS / size))):
-        for draw in random_state.uniform, random_state.normal:
-            noise = draw(size=(size, len(shape.spreads)))
-            noise *= shape.spreads / noise.std(axis=0)
-            if shape.mean is not None:
-                noise += shape.mean - noise.mean(axis=0)
-            layouts = search_layouts(prepare(noise, None), [k], random_state, waves=0)
-            separations.append(layouts[1].sse / layouts[k].sse - 1)
-    return max(separations)
-
-
-def _shape_of(rows: Rows, random_state: RandomState, angular: bool) -> Shape:
-    count = min(_SAMPLE_ROWS, max(_LEAST_SAMPLE_ROWS, _SAMPLE_CELLS // rows.shape[1]))
-    uniforms = (np.arange(count) + random_state.random_sample(count)) / count
-    sample = rows.to_host(rows.take(rows.seeder().draw(uniforms))).astype(np.float64)
-    mean = sample.mean(axis=0)
-    sample -= sample[0].copy()
-    _, spreads, axes = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)
-    if not spreads[0]:
-        return Shape(np.ones(1), None)
-    if not angular:
-        return Shape(spreads / spreads[0], None)
-    # What the axes leave of the mean goes into one more column, which does not vary.
-    along = axes @ mean
-    place = np.append(along, np.linalg.norm(mean - along @ axes)) * count**0.5
-    return Shape(np.append(spreads, 0) / spreads[0], place / spreads[0])
-
-
-def _effective_rows(rows: Rows) -> int:
-    """The number of equally weighted rows whose mean would vary as much."""
-    if rows.weights is None:
-        return rows.shape[0]
-    return round(1 / float(np.square(rows.weights / rows.weights.sum()).sum()))
+    ks, sse, total, n = curve
+    peak = int(scores.argmax())
+    if peak == len(ks) - 1:
+        return peak
+    slopes = -np.diff(np.log([total, *sse])) / np.diff(np.log([1, *ks]))
+    steep = _STEEP * slopes[peak:].max()
+    near = scores[peak] * math.exp(-_DRIFT / math.sqrt(n))
+    for at in reversed(range(len(ks) - 1)):
+        later = slopes[at + 1 : at + 1 + _STEPS]
+        sharp = later.max() * _CORNER * math.exp(_RIPPLE / len(later) * math.sqrt(ks[at] / n))
+        if slopes[at] > max(sharp, steep) and (at >= peak or scores[at] >= near):
+            return at
+    return peak

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
 
 from kmeans_accel.backends.choice import is_dask, prepare
+from kmeans_accel.backends.cpu.hartigan import run_trials
 from kmeans_accel.backends.protocol import Floats, Indices, Job, Rows
 from kmeans_accel.driver.choosing import Curve, calinski_harabasz, choose, counted_rows, elbow
 from kmeans_accel.driver.lloyd import Fit, Stopping, best_run
-from kmeans_accel.driver.sweep import Optimum, Plan, optima, padded
+from kmeans_accel.driver.sweep import Optimum, Plan, Tools, optima, padded
 from kmeans_accel.estimators.inputs import as_rows, as_weights, naming_columns
 from kmeans_accel.estimators.kmeans import KMeans
 from kmeans_accel.estimators.parameters import check_parameters
 from kmeans_accel.estimators.progress import progress_bar
+from kmeans_accel.estimators.randomness import as_generator
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -106,7 +107,7 @@ def sweep(
     wanted = _as_ks(ks)
     options = {"refine": True, **options}
     settings = _as_settings(options)
-    array = as_rows(X)
+    array = as_rows(X, settings.n_threads)
     weights = as_weights(sample_weight, array.shape[0])
     job = Job(min(int(wanted[-1]), array.shape[0]), fitting=True, metric=settings.metric)
     with naming_columns(X):
@@ -114,7 +115,6 @@ def sweep(
             array, weights, job, settings.backend, settings.n_threads, settings.memory_limit
         )
     stopping = Stopping.scaled_to(rows, settings.max_iter, settings.tol)
-    random_state = check_random_state(settings.random_state)
 
     def prepare_small(small: NDArray[Any], small_weights: Floats | None) -> Rows:
         # A cluster's client may have no GPU.
@@ -123,18 +123,19 @@ def sweep(
 
     def fresh_fit(k: int) -> Fit:
         model = KMeans(k, **options)
-        seed = check_random_state(model.random_state)
+        seed = as_generator(model.random_state)
         return best_run(rows, model._starts(array, rows, k, seed, model._n_runs()), stopping)
 
     rival = None if settings.init == settings.n_init == "auto" else fresh_fit
+    tools = Tools(prepare_small, run_trials, as_generator(settings.random_state))
     fitted = sorted({1, *wanted.tolist()})
     with progress_bar(bool(settings.verbose)) as observe:
-        plan = Plan(settings.refine, stopping, random_state, prepare_small, rival, observe)
+        plan = Plan(settings.refine, stopping, tools, rival, observe)
         found = dict(zip(fitted, optima(rows, fitted, plan), strict=True))
     curve = Curve(
         wanted, np.array([found[k].sse for k in wanted]), found[1].sse, counted_rows(rows)
     )
-    best_k, reason = choose(curve, rows, prepare_small, random_state, job.metric == "cosine")
+    best_k, reason = choose(curve, rows, job.metric == "cosine", tools)
     return Sweep(
         ks=wanted,
         sse=curve.sse,
