@@ -13,7 +13,6 @@ BEST_SSE = X.reshape(3, 8, 2).var(axis=1).sum() * 8
 @pytest.fixture(autouse=True)
 def few_moves(monkeypatch):
     monkeypatch.setattr("kmeans_accel.driver.refine._MAX_WAVES", 0)
-    monkeypatch.setattr("kmeans_accel.driver.choosing._MAX_SAMPLES", 1)
 
 
 def test_refining_leaves_a_poor_optimum(make_kmeans):
