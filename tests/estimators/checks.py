@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from tests.reference import distances
 
 # One width for each way that a backend may lay out its rows.
-WIDTHS = [2, 12, 70]
+WIDTHS = [2, 12, 100]
 
 
 def blobs(n, d, k=6, dtype=np.float64, seed=0):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
 from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
 from kmeans_accel.backends.cpu.batches import Book, absorb, gathered, picked
+from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.direct import DirectPath
 from kmeans_accel.backends.cpu.exact import distance_cost
 from kmeans_accel.backends.cpu.frame import frame_of
@@ -16,6 +17,7 @@ from kmeans_accel.backends.cpu.layout import readable
 from kmeans_accel.backends.cpu.measures import inertia, moments
 from kmeans_accel.backends.cpu.merging import merge_equal_rows
 from kmeans_accel.backends.cpu.narrow.path import NarrowPath
+from kmeans_accel.backends.cpu.narrow.tiles import MOST_COLUMNS
 from kmeans_accel.backends.cpu.native import I32
 from kmeans_accel.backends.cpu.pairwise import distance_matrix
 from kmeans_accel.backends.cpu.partition import CpuPartition, MergedPartition
@@ -49,6 +51,8 @@ _DIRECT_ROWS = 4
 
 def _is_narrow(d: int, k: int) -> bool:
     return d <= 16 or (d < 64 and d * k <= 4096)
+    # One pass keeps no float32 copy, so a few centres can be met by wider rows.
+    narrow |= not job.fitting and d <= MOST_COLUMNS and k <= LANES
 
 
 def choose_path(team: Team, source: Source, job: Job) -> Path:

@@ -7,6 +7,7 @@ from kmeans_accel.backends.cpu import merging, rows, sums, threads
 from kmeans_accel.backends.cpu.direct import DirectPath
 from kmeans_accel.backends.cpu.frame import frame_of
 from kmeans_accel.backends.cpu.narrow import path as narrow
+from kmeans_accel.backends.cpu.narrow import tiles as narrow_tiles
 from kmeans_accel.backends.cpu.wide import path as wide
 from tests.backends.contract import Contract
 
@@ -58,4 +59,4 @@ def prepare(request, monkeypatch):
 
 class TestCpu(Contract):
     seeds = range(2)
-    most_rows, most_columns, most_centers = 2400, 64, 130
+    most_rows, most_columns, most_centers = 2400, narrow_tiles.MOST_COLUMNS, 130

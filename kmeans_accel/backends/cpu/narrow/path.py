@@ -70,6 +70,7 @@ class NarrowPath:
         fits_memory = n * (4 * d + 8) <= self.allowance
         worth = _SORT_FOR_FIT if job.fitting else _SORT_FOR_PASS * d
         sorts = pass_cost(d, k) >= worth and n > 4 * TILE
+        tiles.slacks_only = not (job.fitting or sorts or d <= _FEW_COLUMNS)
         if fits_memory and (sorts or job.fitting):
             tiles.cells = aligned(count * TILE * d, np.float32)
             tiles.boxes = np.empty((count, 2 * d + 1), np.float32)

@@ -26,7 +26,7 @@ from kmeans_accel.backends.cpu.source import Source, prefetch_cells, row_address
 BLOCK_TILES = 16
 BLOCK = BLOCK_TILES * TILE
 
-MOST_COLUMNS = 64
+MOST_COLUMNS = 96
 
 _SQUARE, _FRAMED = LANES * LANES, TILE * MOST_COLUMNS + LANES
 _UNDERFLOW = TINY**0.5
@@ -44,6 +44,8 @@ class Tiles(Bundle):
     """By tile, column and row; the last row fills the last tile. None if nothing is kept."""
     boxes: F32
     """By tile: d least values, d greatest values, and the slack (see `enclose_block`)."""
+    slacks_only: int
+    """Whether the boxes' sides are left unset, since nothing will be pruned by them."""
     order: I32
     """The row at each position, counted from the start of its slab; None if not sorted."""
     slab_rows: int
@@ -97,7 +99,8 @@ def enclose_block(tiles: Tiles, block: int, cells: F32, boxes: F32) -> None:
         box, squares = at(boxes, tile * (2 * d + 1)), full(0, np.float32, TILE)
         for column in range(d):
             values = load(cells, (tile * d + column) * TILE, TILE)
-            box[column], box[d + column] = least(values), greatest(values)
+            if not tiles.slacks_only:
+                box[column], box[d + column] = least(values), greatest(values)
             squares = multiply_add(values, values, squares)
         box[2 * d] = greatest(row_slacks(squares))
         if box[2 * d] == np.inf:
