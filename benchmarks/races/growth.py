@@ -14,7 +14,7 @@ from benchmarks.synthetic import KINDS
 from benchmarks.timing import best_time
 
 _TIMES, _MOST_COST = 10, 12
-_BUDGET_SECONDS = 1
+_BUDGET_SECONDS = 5
 # A fit's iterations are fixed, since their number by default differs with each set of rows.
 _ENTRIES = {name: entry for name, entry in ENTRIES.items() if name not in ("weights", "n_init=10")}
 _ENTRIES["fit"] = partial(ENTRIES["fit"], max_iter=20, tol=0)
