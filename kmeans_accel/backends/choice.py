@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from kmeans_accel.backends.cosine import NO_DIRECTIONS, require_directions
+from kmeans_accel.backends.cosine import require_directions
 from kmeans_accel.backends.cpu.rows import CpuRows
 from kmeans_accel.backends.cpu.sparse.rows import SparseRows
 from kmeans_accel.backends.cpu.threads import Team
@@ -117,9 +117,7 @@ def _stream_plan(X: Array, job: Job, backend: str, limit: int | None) -> Plan | 
 
 def _checked(rows: PiecedRows, job: Job) -> Rows:
     if job.fitting:
-        mean, variance = rows.moments()
-        if job.metric == "cosine" and not (mean.any() or variance.any()):
-            raise ValueError(NO_DIRECTIONS)
+        rows.moments()  # This pass checks every cell.
     return rows
 
 

@@ -97,7 +97,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
             rows = prepare(array, weights, job, self.backend, self.n_threads, self.memory_limit)
             return question(rows, centers)
 
-    def _centers_for(self, X: ArrayLike, array: Array) -> NDArray[Any]:
+    def _centers_for(self, X: Any, array: Array) -> NDArray[Any]:
         """The fitted centres, if X, whose checked rows are `array`, has their columns."""
         # Programs do assign to `cluster_centers_`, and the kernels trust its shape.
         centers = as_rows(on_host(self.cluster_centers_))

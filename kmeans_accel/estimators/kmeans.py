@@ -24,8 +24,8 @@ from kmeans_accel.estimators.inputs import (
     require_enough_rows,
 )
 from kmeans_accel.estimators.parameters import check_parameters
-from kmeans_accel.estimators.randomness import as_generator
 from kmeans_accel.estimators.progress import progress_bar
+from kmeans_accel.estimators.randomness import as_generator
 from kmeans_accel.estimators.starts import Clusterer
 
 # Parameters that a fit may change and still go on from its checkpoint.

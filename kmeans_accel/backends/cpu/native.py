@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeAlias, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, get_type_hints
 
 import numba
 import numpy as np
@@ -149,6 +149,10 @@ class Bundle:
                 encode = encoders[name]
                 setattr(struct, name, encode(value) if encode else value)
         self.__dict__.update(fields, _struct=struct, address=ctypes.addressof(struct))
+
+    if TYPE_CHECKING:  # Subclasses keep objects that no kernel reads beside their fields.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: Any) -> None:
         encode = self._encoders[name]

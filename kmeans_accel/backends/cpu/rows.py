@@ -51,13 +51,12 @@ _DIRECT_ROWS = 4
 
 def _is_narrow(d: int, k: int) -> bool:
     return d <= 16 or (d < 64 and d * k <= 4096)
-    # One pass keeps no float32 copy, so a few centres can be met by wider rows.
-    narrow |= not job.fitting and d <= MOST_COLUMNS and k <= LANES
 
 
 def choose_path(team: Team, source: Source, job: Job) -> Path:
     n, d, k = source.n, source.d, job.n_clusters
-    narrow = _is_narrow(d, k)
+    # One pass keeps no float32 copy, so a few centres can be met by wider rows.
+    narrow = _is_narrow(d, k) or (not job.fitting and d <= MOST_COLUMNS and k <= LANES)
     direct_limit = (_DIRECT_FIT if job.fitting else _DIRECT_PASS) * (1 if narrow else _WIDE_SET_UP)
     if n <= _DIRECT_ROWS or n * k * distance_cost(d) < direct_limit:
         return DirectPath(team, source)

@@ -50,7 +50,9 @@ class Source(Bundle):
     buffer_size: int
     """Bytes at the start of a kernel's scratch that `row_at` may write."""
 
-    def __init__(self, array: NDArray[Any], scales: Floats | None = None, picks: I64 = None) -> None:
+    def __init__(
+        self, array: NDArray[Any], scales: Floats | None = None, picks: I64 = None
+    ) -> None:
         (n, d), floats = array.shape, array.dtype.char in "fd"
         width = padded(d, LANES)
         super().__init__(

@@ -264,7 +264,9 @@ class ClusterSums:
         slabs = pieces(n, slab_rows)
         for_threads = 1 if n < _SLAB_ROWS else pieces(team.size, slabs)
         # Every part scans the slab's labels, which must stay cheap beside adding the rows.
-        for_cache = min(pieces(slab_bytes // (2 if source.cell_bytes <= 4 else 1), _TASK_BYTES), 1 + d // 16)
+        for_cache = min(
+            pieces(slab_bytes // (2 if source.cell_bytes <= 4 else 1), _TASK_BYTES), 1 + d // 16
+        )
         self._team = team
         self._ledger = _Ledger(
             source=source,

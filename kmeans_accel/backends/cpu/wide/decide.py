@@ -65,7 +65,9 @@ def _single_distance(
     for column in range(0, d, PANEL):
         prefetch(at(upcoming, 4 * column))
         prefetch(at(upcoming, 4 * column + LINE))
-        gap = subtract_product(load(values, column, PANEL, d), factor, load(center, column, PANEL, d))
+        gap = subtract_product(
+            load(values, column, PANEL, d), factor, load(center, column, PANEL, d)
+        )
         squares = multiply_add(gap * scale, gap * scale, squares)
     return total(squares)
 
@@ -101,7 +103,9 @@ def decide_block(
         note, bounds = at(notes, entry * NOTE), load(noted_bounds, entry * PANEL, PANEL)
         r, place = note[NOTED_ROW], note[NOTED_GROUP] * size + note[NOTED_ROW]
         within = bounds <= limits[r]
-        alive = bits(within) & low_bits(minimum(PANEL, job.panels.slots - note[NOTED_PANEL] * PANEL))
+        alive = bits(within) & low_bits(
+            minimum(PANEL, job.panels.slots - note[NOTED_PANEL] * PANEL)
+        )
         floor = sqrt(maximum(least(where(within, FAR, bounds)), 0)) * DOWN
         lowers[place] = minimum(floor, lowers[place])
         survivors[r] += count_bits(alive)
@@ -132,7 +136,7 @@ def decide_block(
         job.screen.packing.frame.scale,
         np.float32((source.d / PANEL + 16) * 2 * ROUNDOFF),
     )
-    # For the cosine, float32 rounds a row's factor, its product and the centre, each at unit length.
+    # For the cosine, float32 rounds a row's factor, its product and the centre, all of length 1.
     singles, lengths = job.panels.singles, view(notes, np.float32)
     slack = np.float32(4 * ROUNDOFF * scale if job.panels.rounds else 0)
     for place in range(count):
@@ -156,7 +160,9 @@ def decide_block(
                 values, center = view(row, np.float32), at(singles, j * source.d)
                 lengths[rival] = _single_distance(values, factor, center, source.d, scale, upcoming)
             else:
-                lengths[rival] = streamed_distance(source, row, centers, j, upcoming) * scale * scale
+                lengths[rival] = (
+                    streamed_distance(source, row, centers, j, upcoming) * scale * scale
+                )
             best = where(lengths[rival] < shortest, rival, best)
             shortest = minimum(lengths[rival], shortest)
         limit, winner = shortest + _doubt(shortest, error, slack), rivals[best]
