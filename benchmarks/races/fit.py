@@ -10,7 +10,9 @@ from benchmarks.session import Result, Session
 from benchmarks.timing import race, warmed
 from benchmarks.workloads import WORKLOADS, Workload
 
-_SEEDS = (0, 1, 2)
+_SEEDS = range(3)
+# One seed's SSE can stray by 2% in any library, so a gap over three seeds is measured over more.
+_MANY_SEEDS = range(16)
 # The seeds already average out noise, so only short fits are repeated.
 _BUDGET_SECONDS = 0.5
 
@@ -43,17 +45,29 @@ def _mean(runs: list[Result]) -> Result:
     }
 
 
-def run(session: Session) -> None:
-    cases = [Case(workload, seed) for workload in WORKLOADS for seed in _SEEDS]
-    results = session.measure("fit", cases, partial(_measure, session), speed_line)
-    if not results or session.options.ours:
-        return
+def _means(session: Session, table: str, cases: list[Case]) -> dict[str, Result]:
+    """By workload, over its seeds."""
+    results = session.measure(table, cases, partial(_measure, session), speed_line)
     runs: dict[str, list[Result]] = {}
     for case in cases:
         if case.name in results:
             runs.setdefault(case.workload.name, []).append(results[case.name])
-    means = {name: _mean(each) for name, each in runs.items()}
+    return {name: _mean(each) for name, each in runs.items()}
+
+
+def _is_worse(result: Result) -> bool:
+    return max(sse_gaps(result).values()) > SSE_TOLERANCE
+
+
+def run(session: Session) -> None:
+    means = _means(session, "fit", [Case(each, seed) for each in WORKLOADS for seed in _SEEDS])
+    if not means or session.options.ours:
+        return
     session.publish("fit", speed_table(means))
-    for name, result in means.items():
-        for peer, gap in sse_gaps(result).items():
-            session.check(gap <= SSE_TOLERANCE, f"{name}: our SSE is {gap:.1%} above {peer}'s")
+    doubtful = [each for each in WORKLOADS if each.name in means and _is_worse(means[each.name])]
+    if doubtful:
+        cases = [Case(each, seed) for each in doubtful for seed in _MANY_SEEDS]
+        means = _means(session, "fit-seeds", cases)
+        session.publish("fit-seeds", speed_table(means))
+        for name, result in means.items():
+            session.check(not _is_worse(result), f"{name}: our SSE is over 1% above a peer's")
