@@ -11,6 +11,8 @@ from kmeans_accel.backends.gpu.source import BLOCK, KINDS, Field, kernels, layou
 from kmeans_accel.backends.protocol import Array
 
 _KIND_CODES = {np.dtype(kind): code for code, kind in enumerate(KINDS)}
+# Sent at a time: host rows of another order or byte order are rearranged in parts this large.
+_SENT_BYTES = 16 << 20
 
 
 class Table(NamedTuple):
@@ -45,7 +47,15 @@ class Device(NamedTuple):
 
     def put(self, array: Array) -> Array:
         """A host or device array as a C-ordered one on this device, uncopied if it is one."""
-        return self.xp.ascontiguousarray(self.xp.asarray(array))
+        if not isinstance(array, np.ndarray):
+            return self.xp.ascontiguousarray(self.xp.asarray(array))
+        # `asarray` would pin a whole second copy on the host, and CuPy's pool would keep that.
+        copy = self.xp.empty(array.shape, array.dtype.newbyteorder("="))
+        step = max(1, _SENT_BYTES // max(1, array[:1].nbytes))
+        for start in range(0, len(array), step):
+            part = slice(start, start + step)
+            copy[part].set(np.ascontiguousarray(array[part], copy.dtype))
+        return copy
 
     def table(self, matrix: Array) -> Table:
         return Table.of(self.put(matrix))

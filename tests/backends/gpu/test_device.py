@@ -18,6 +18,16 @@ def test_every_dtype_is_read_as_its_float64_value(device, kind):
     assert_array_equal(take(device, device.table(X), np.arange(50), np.float64).get(), expected)
 
 
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda X: X.astype(">f4")[::-1]])
+def test_host_rows_are_sent_in_parts_and_never_staged_whole(device, monkeypatch, form):
+    monkeypatch.setattr("kmeans_accel.backends.gpu.device._SENT_BYTES", 1000)
+    monkeypatch.delattr(device.xp, "asarray")
+    X = form(np.random.default_rng(0).random((333, 7), np.float32))
+    sent = device.put(X)
+    assert sent.flags.c_contiguous and sent.dtype == np.float32
+    assert_array_equal(sent.get(), X)
+
+
 @pytest.mark.parametrize("fault", ["host", "dtype", "strided"])
 def test_an_array_that_the_kernel_would_misread_is_refused(device, fault):
     indices = {

@@ -27,6 +27,13 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def get(self):
         return self._cells.copy()
 
+    def set(self, host):
+        if not isinstance(host, np.ndarray) or host.dtype != self.dtype:
+            raise TypeError(f"Only a numpy.ndarray of {self.dtype} can be set.")
+        if host.shape != self.shape or not self._cells.flags.forc:
+            raise ValueError("Shape mismatch, or not contiguous.")
+        self._cells[...] = host
+
     def fill(self, value):
         self._cells.fill(_operand(value))
 
