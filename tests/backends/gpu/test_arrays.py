@@ -10,6 +10,7 @@ from kmeans_accel import KMeans, kmeans_plusplus
 from kmeans_accel.backends.choice import prepare
 from kmeans_accel.backends.protocol import Job
 from kmeans_accel.estimators.inputs import as_rows
+from tests.test_docs import ROOT, examples
 
 X = np.random.default_rng(0).normal(size=(400, 20)).astype(np.float32)
 WEIGHTS = np.arange(400.0) % 3
@@ -104,6 +105,13 @@ def test_seeding_picks_the_cpus_rows(device):
 def test_bad_device_input_is_refused_with_its_cause(device, rows, cause):
     with pytest.raises(ValueError, match=cause):
         KMeans(2).fit(device.xp.asarray(rows))
+
+
+def test_the_example_in_the_docs_runs(device):
+    names = {}
+    exec(examples(ROOT / "docs/gpu.md"), names)
+    assert names["model"].backend_ == "gpu"
+    assert isinstance(names["model"].labels_, device.xp.ndarray)
 
 
 def test_dlpack_input_on_the_host_stays_there():
