@@ -28,6 +28,8 @@ _BLOCK_CELLS = 1 << 20
 _MAX_NAMED = 20
 _MAX_NAME_LENGTH = 40
 _PANEL_INCHES = (5.5, 4.5)
+# How bright red, green and blue look.
+_BRIGHTNESS = np.array([0.299, 0.587, 0.114])
 # Names come from users' files, where $ and \ mean only themselves.
 _AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -221,9 +223,12 @@ def _draw_centers(ax: "Axes", centers: Floats) -> None:
     if len(centers) > _MAX_NAMED:
         ax.scatter(xs, ys, c="black", marker="+", s=16, linewidths=0.8)
         return
-    ax.scatter(xs, ys, c=_palette(len(centers)), s=170, edgecolors="black", linewidths=1.2)
+    colours = _palette(len(centers))
+    ax.scatter(xs, ys, c=colours, s=170, edgecolors="black", linewidths=1.2)
+    style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "size": 8, "weight": "bold"}
     for cluster, (x, y) in enumerate(centers):
-        ax.text(x, y, str(cluster), ha="center", va="center_baseline", size=8, weight="bold")
+        is_dark = colours[cluster] @ _BRIGHTNESS < 0.55
+        ax.text(x, y, str(cluster), color="white" if is_dark else "black", **style)
 
 
 def _draw_classes(ax: "Axes", view: View, classes: NDArray[Any], labels: Indices) -> None:
