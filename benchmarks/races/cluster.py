@@ -21,7 +21,8 @@ _TRAFFIC_COLUMNS, _TRAFFIC_PASSES = 128, 10
 
 class Fit(NamedTuple):
     name: str
-    iterations: int
+    iterations: int | None
+    """From one start. With None, each library seeds and stops by its own defaults."""
     has_peer: bool = True
 
 
@@ -33,7 +34,7 @@ class Traffic(NamedTuple):
         return f"chunks{self.chunks}"
 
 
-_FITS = Fit("fashion-20", 20), Fit("noise-150", 150, has_peer=False)
+_FITS = Fit("fashion-20", 20), Fit("fashion-default", None), Fit("noise-150", 150, has_peer=False)
 
 
 @contextmanager
@@ -66,7 +67,9 @@ def _race(session: Session, client: Any, case: Fit) -> Result:
     else:
         X = np.random.default_rng(0).standard_normal((session.options.rows or 2_000_000, 128), "f")
     chunked = _scattered(client, X, _CHUNKS)
-    options = {"init": random_start(X, _K), "max_iter": case.iterations, "tol": 0}
+    options: dict[str, Any] = {"random_state": 0}
+    if case.iterations:
+        options = {"init": random_start(X, _K), "max_iter": case.iterations, "tol": 0}
     entrants = {"Dask": ("kmeans_accel", chunked), "in memory": ("kmeans_accel", X)}
     if case.has_peer and not session.options.ours:
         entrants["dask-ml"] = "dask_ml.cluster", chunked
