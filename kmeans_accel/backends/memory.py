@@ -33,10 +33,12 @@ def as_bytes(size: Any) -> int | None:
 
 def default_limit() -> int:
     """A share of the memory that is free, on the machine and in each container around us."""
-    return int(_SHARE_OF_FREE * min([psutil.virtual_memory().available, *_free_in_containers()]))
+    machine = psutil.virtual_memory()
+    return int(_SHARE_OF_FREE * min([machine.available, *_free_in_containers(machine.total)]))
 
 
-def _free_in_containers() -> Iterator[int]:
+def _free_in_containers(total: int) -> Iterator[int]:
+    """For each whose limit is below the machine's total."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
         _, version, path = line.split(":", 2)
         if version not in _VERSIONS:
@@ -46,7 +48,9 @@ def _free_in_containers() -> Iterator[int]:
         for folder in (_GROUPS / version / each for each in (group, *group.parents)):
             # A group without a limit has no such file, or "max" in it.
             with suppress(OSError, ValueError):
-                free = int((folder / limit).read_text()) - int((folder / usage).read_text())
+                if (most := int((folder / limit).read_text())) >= total:
+                    continue
+                free = most - int((folder / usage).read_text())
                 counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 cached = (int(counts[f"{prefix}{age}_file"]) for age in ("active", "inactive"))
                 yield free + sum(cached)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_accel.backends.hdf5 import mapped
+
 # Up to this many rows are read one by one. More would unpack the same stored chunks too often.
 _SINGLE_READS = 8
 _BLOCK_CELLS = 1 << 20
@@ -21,17 +23,21 @@ def is_sliced(X: Any) -> bool:
 
 
 class Sliced:
-    """A run of such an array's rows. Slicing it reads nothing, and `np.asarray` reads it all."""
+    """A run of such an array's rows. Slicing it reads nothing, and `np.asarray` reads it all.
+
+    Where the array's file can be mapped, both give views of that map.
+    """
 
     ndim = 2
 
     def __init__(self, stored: Any, rows: range | None = None, dtype: Any = None) -> None:
         self.stored = stored
+        self._mapped = mapped(stored) if rows is None else None
         self._rows = range(stored.shape[0]) if rows is None else rows
         self.shape = len(self._rows), int(stored.shape[1])
         self.dtype: np.dtype[Any] = np.asarray(stored[:1]).dtype if dtype is None else dtype
         if self.dtype.kind == "f" and self.dtype.itemsize > 8:
-            self.dtype = np.dtype(np.float64)
+            self.dtype, self._mapped = np.dtype(np.float64), None
         self.size = self.shape[0] * self.shape[1]
         self.nbytes = self.size * self.dtype.itemsize
 
@@ -51,6 +57,8 @@ class Sliced:
 
     def __getitem__(self, rows: slice | NDArray[np.int64]) -> Any:
         """A run of the rows, or an array of those with these rising numbers."""
+        if self._mapped is not None:
+            return self._mapped[rows]
         if isinstance(rows, slice):
             return Sliced(self.stored, self._rows[rows], self.dtype)
         step = 1 if len(rows) <= _SINGLE_READS else self.block_rows
@@ -61,9 +69,9 @@ class Sliced:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         start, stop = self._rows.start, self._rows.stop
-        block = self.stored[start:stop]
+        block = self.stored[start:stop] if self._mapped is None else self._mapped
         if np.ma.is_masked(block):
-            row, column = np.argwhere(block.mask)[0]
+            row, column = np.argwhere(np.ma.getmask(block))[0]
             raise ValueError(f"X is masked at row {start + row}, column {column}. Drop such rows.")
         block = np.asarray(block, dtype or self.dtype)
         if block.shape != self.shape:

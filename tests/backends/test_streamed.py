@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks.races import stream
 from kmeans_accel import KMeans, sweep
 from kmeans_accel.backends.cpu.rows import CpuRows
-from kmeans_accel.backends.footprint import Plan
+from kmeans_accel.backends.footprint import Plan, host_bytes
+from kmeans_accel.backends.protocol import Job
 from kmeans_accel.backends.sliced import Sliced
 from kmeans_accel.backends.streamed import StreamedRows
 from tests.backends.contract import Contract
@@ -64,16 +65,18 @@ class Counting:
         return self._X[rows].copy()
 
 
-@pytest.fixture(params=["memmap", "fortran", "h5py", "zarr", "slices"])
+@pytest.fixture(params=["memmap", "fortran", "h5py", "h5py in chunks", "zarr", "slices"])
 def store(request, tmp_path):
     def store(X):
         if request.param in ("memmap", "fortran"):
             np.save(tmp_path / "X.npy", X if request.param == "memmap" else np.asfortranarray(X))
             return np.load(tmp_path / "X.npy", mmap_mode="r")
-        if request.param == "h5py":
+        if request.param.startswith("h5py"):
             file = h5py.File(tmp_path / "X.h5", "w")
             request.addfinalizer(file.close)
-            return file.create_dataset("X", data=X)
+            return file.create_dataset(
+                "X", data=X, chunks=None if request.param == "h5py" else (900, 9)
+            )
         if request.param == "zarr":
             return zarr.array(X, chunks=(1000, X.shape[1]), store=tmp_path / "X.zarr")
         return Counting(X)
@@ -124,6 +127,17 @@ def test_no_kind_of_fit_allocates_a_distance_for_every_row(options):
     model, peak = peak_bytes(lambda: make(memory_limit=limit).fit(X, sample_weight=weights))
     assert peak <= limit + model.labels_.nbytes
     assert_allclose(model.cluster_centers_, expected.cluster_centers_, atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("d", "k"), [(1, 255), (3, 10), (3, 900), (30, 200), (70, 40)])
+def test_one_pass_takes_no_more_than_its_estimate(d, k, metric):
+    X = blobs(200_000, d)
+    model = KMeans.from_centers(X[:k], metric=metric, n_threads=2)
+    X[7] = 0
+    model.score(X)
+    estimate = host_bytes(X, Job(k, fitting=False, metric=metric))
+    assert peak_bytes(lambda: model.score(X))[1] <= estimate + 2_000_000
 
 
 def test_pieces_that_are_kept_are_read_once():
