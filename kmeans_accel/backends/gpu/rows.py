@@ -18,10 +18,10 @@ from kmeans_accel.backends.gpu.sums import ClusterSums, Ledger, Weights, sum_by_
 from kmeans_accel.backends.gpu.survey import survey, take
 from kmeans_accel.backends.groups import keep_to_groups
 from kmeans_accel.backends.protocol import (
-    Groups,
     Array,
     Codebook,
     Floats,
+    Groups,
     Indices,
     Moments,
     Outliers,
@@ -101,7 +101,9 @@ class GpuRows(Drawing):
         labels = search.labels.get()
 
         def measure(rows: Indices, points: Floats) -> Floats:
-            return self._transform(self._part(picks[rows]), device.table(points), points.dtype).get()
+            return self._transform(
+                self._part(picks[rows]), device.table(points), points.dtype
+            ).get()
 
         if groups:
             keep_to_groups(labels, self.to_host(centers), groups, measure)

@@ -7,7 +7,7 @@ import numpy as np
 from kmeans_accel.backends.gpu import source
 from kmeans_accel.backends.gpu.rows import GpuRows
 from tests.backends.gpu.emulator.build import emulated_device
-from tests.reference import codebook, NaiveRows, unit
+from tests.reference import NaiveRows, codebook, unit
 
 
 def crowded(n, d, dtype):
