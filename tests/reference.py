@@ -45,7 +45,9 @@ def means(X, weights, labels, k):
 
 def codebook(means, axes):
     """A book with no mass yet, in new arrays."""
-    return Codebook(means.copy(), np.zeros(len(means)), axes.astype(means.dtype), np.zeros(len(means)))
+    return Codebook(
+        means.copy(), np.zeros(len(means)), axes.astype(means.dtype), np.zeros(len(means))
+    )
 
 
 class NaiveRows:

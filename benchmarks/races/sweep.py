@@ -2,10 +2,12 @@
 
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist
 
 from benchmarks.known import FRANTI_SMALL, NEAR, Known
 from benchmarks.peers import OURS, SCIKIT_LEARN, Array, estimator
@@ -18,6 +20,7 @@ _PAGE = "choosing-k.md"
 _SEEDS = range(10)
 _KS = range(1, 31)
 _RESTARTS = 10
+_FRESH_SETS = 100
 
 
 class Large(NamedTuple):
@@ -28,6 +31,34 @@ class Large(NamedTuple):
 
 
 _LARGE = [Large("places"), Large("flights"), Large("fashion")]
+
+
+class Fresh(NamedTuple):
+    """Made-up sets whose nearest two centres lie so many standard deviations apart, or noise."""
+
+    name: str
+    gaps: tuple[float, float] | None = None
+
+    def make(self, seed: int) -> tuple[Array, int | None]:
+        """The rows, and their number of clusters."""
+        random = np.random.default_rng([seed, *self.name.encode()])
+        n, d = random.choice([200, 600, 1500]), random.choice([2, 3, 5, 10, 20, 50, 100])
+        if self.gaps is None:
+            spreads = random.lognormal(0, seed % 2, d)
+            return getattr(random, self.name)(size=(n, d)) * spreads, None
+        k = int(random.integers(2, 16))
+        centers = random.uniform(size=(k, d))
+        centers *= random.uniform(*self.gaps) / pdist(centers).min()
+        shares = random.dirichlet(np.full(k, 3.0)) if seed % 2 else None
+        labels = np.r_[np.arange(k).repeat(5), random.choice(k, n - 5 * k, p=shares)]
+        return centers[labels] + random.normal(size=(n, d)), k
+
+
+_FRESH = [
+    *(Fresh(f"blobs, {low} to {high} apart", (low, high)) for low, high in pairwise([4, 6, 8, 16])),
+    Fresh("uniform"),
+    Fresh("normal"),
+]
 
 
 def _sweep(X: Array, ks: range | list[int], seed: int) -> Any:
@@ -52,6 +83,15 @@ def _measure_known(session: Session, case: Known) -> Result:
         met = sum(_sweep(X, ks, seed).best_k == k for seed in _SEEDS)
     session.check(met == len(_SEEDS), f"{case.name}: not always {goal}")
     return {"ks": f"{ks[0]}..{ks[-1]}", "goal": goal, "seeds": met}
+
+
+def _measure_fresh(case: Fresh) -> Result:
+    counts = {"right": 0, "none": 0, "wrong": 0}
+    for seed in range(_FRESH_SETS):
+        X, k = case.make(seed)
+        chosen = _sweep(X, range(1, max(10, 2 * (k or 0)) + 1), seed).best_k
+        counts["right" if chosen == k else "none" if chosen is None else "wrong"] += 1
+    return counts
 
 
 def _measure_restarts(session: Session, case: Large) -> Result:
@@ -81,6 +121,11 @@ def run(session: Session) -> None:
     known = session.measure("sweep-known", cases, partial(_measure_known, session))
     rows = [[case, *result.values()] for case, result in known.items()]
     session.publish("sweep-known", markdown_table(["set", "ks", "goal", "seeds"], rows), _PAGE)
+
+    fresh = session.measure("sweep-fresh", _FRESH, _measure_fresh)
+    rows = [[case, *result.values()] for case, result in fresh.items()]
+    header = ["sets", "right", "`None`, though clustered", "another k"]
+    session.publish("sweep-fresh", markdown_table(header, rows), _PAGE)
 
     timed = session.measure("sweep-loop", _LARGE, partial(_measure_time, session), _line)
     if session.options.ours:

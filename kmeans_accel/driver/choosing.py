@@ -11,6 +11,8 @@ from kmeans_accel.driver.sweep import Tools
 
 # With fewer rows per cluster, the score mostly rewards pairs that lie close by chance.
 _LEAST_CLUSTER_SIZE = 3
+# Below this many, chance still lifts the score and steepens the curve.
+_TRUSTED_CLUSTER_SIZE = 10
 # On log scales, the curve has a corner where it falls this many times faster than in the next few
 # steps, and more by the ripples that chance makes in small clusters, or that few steps can hide.
 _CORNER = 1.3
@@ -18,6 +20,8 @@ _STEPS = 3
 _RIPPLE = 4.5
 # Halving every cluster makes a corner too, so a true one has this share of the steepest slope.
 _STEEP = 0.3
+# Without a corner, the curve must end less steep than this share of its slope at the peak.
+_LEVELLED = 0.85
 # Chance changes a log score by about 1 / sqrt(rows). It can carry the peak past a corner by this
 # many times as much.
 _DRIFT = 6.0
@@ -35,6 +39,15 @@ class Curve(NamedTuple):
     """The SSE at k = 1."""
     n: float
     """The number of rows: see `counted_rows`."""
+
+
+class Candidate(NamedTuple):
+    k: int
+    sse: float
+    sign: str
+    """What points to this k, as the start of a sentence."""
+    levelled: bool
+    """Whether the curve is flatter after it."""
 
 
 class Choice(NamedTuple):
@@ -63,31 +76,23 @@ def elbow(curve: Curve) -> int | None:
     return int(ks[depths.argmax()]) if depths.max() > 0 else None
 
 
-def choose(
-    curve: Curve, rows: Rows, angular: bool, tools: Tools
-) -> Choice:
+def choose(curve: Curve, rows: Rows, angular: bool, tools: Tools) -> Choice:
     """The k that stands out, if it lies inside the range and its clusters beat those of noise."""
     if not curve.total:
         return Choice(None, "All rows are equal.")
     if curve.ks[-1] == 1:
         return Choice(None, "Only k = 1 was tried: widen the range.")
-    judged = (curve.ks > 1) & (curve.ks * _LEAST_CLUSTER_SIZE <= curve.n)
-    if not judged.any():
+    enough = (curve.ks > 1) & (curve.ks * _LEAST_CLUSTER_SIZE <= curve.n)
+    if not enough.any():
         return Choice(None, "There are too few rows per cluster to judge any k in the range.")
-    ks, sse = curve.ks[judged], curve.sse[judged]
-    if not sse[-1]:
-        return _choose_without_error(curve, int(ks[sse.argmin()]))
-    scores, name = calinski_harabasz(curve)[judged], "Calinski-Harabasz score"
-    if rows.shape[1] == 1:
-        # On a line, even noise has a score that grows in step with k.
-        scores, name = scores / ks, f"{name} divided by k"
-    chosen = _candidate(curve._replace(ks=ks, sse=sse), scores)
-    k = int(ks[chosen])
-    sign = f"The {name} peaks" if chosen == scores.argmax() else "The SSE levels off sharply"
-    sign += f" at k = {k}"
-    noise = noise_like(rows, k, angular, tools)
-    lead = (curve.total / float(sse[chosen]) - 1) / noise.separation
-    chances = _CHANCES_ON_A_LINE if rows.shape[1] == 1 else _CHANCES
+    judged = curve._replace(ks=curve.ks[enough], sse=curve.sse[enough])
+    if not judged.sse[-1]:
+        return _choose_without_error(curve, int(judged.ks[judged.sse.argmin()]))
+    size, on_a_line = _effective_rows(rows), rows.shape[1] == 1
+    k, sse, sign, levelled = _candidate(judged, size, on_a_line)
+    noise = noise_like(rows, size, k, angular, tools)
+    lead = (curve.total / sse - 1) / noise.separation
+    chances = _CHANCES_ON_A_LINE if on_a_line else _CHANCES
     clear = lead > _CLEAR * math.exp(chances / math.sqrt(noise.size - 2 * k))
     if k == curve.ks[-1]:
         doubt = "" if clear else ", and no better than on noise"
@@ -96,8 +101,10 @@ def choose(
         return Choice(None, f"{sign}, the first one tried: widen the range downwards.")
     if not clear:
         return Choice(None, f"{sign}, but noise of the same shape clusters about as well.")
-    if k == ks[-1] and k > 2:
+    if k == judged.ks[-1] and k > 2:
         return Choice(None, f"{sign}, but there are too few rows to judge any higher k.")
+    if not levelled:
+        return Choice(None, f"{sign}, but the SSE falls as steeply to the end: widen the range.")
     return Choice(k, f"{sign}, scoring {lead:.3g} times as high as noise of the same shape.")
 
 
@@ -107,22 +114,45 @@ def _choose_without_error(curve: Curve, k: int) -> Choice:
     return Choice(None, f"The data has at most {k} distinct rows: widen the range downwards.")
 
 
-def _candidate(curve: Curve, scores: Floats) -> int:
-    """The position of the curve's last corner, unless that lies well before the peak score.
+def _candidate(curve: Curve, size: int, on_a_line: bool) -> Candidate:
+    """The peak of the score, unless the curve has a corner elsewhere.
 
     Among many noisy columns the score peaks too early, however far apart the clusters lie. On few
     rows in few columns it peaks too late.
     """
-    ks, sse, total, n = curve
-    peak = int(scores.argmax())
-    if peak == len(ks) - 1:
-        return peak
+    ks, sse, total, _ = curve
+    scores, name = calinski_harabasz(curve), "Calinski-Harabasz score"
+    if on_a_line:
+        # There, even noise has a score that grows in step with k.
+        scores, name = scores / ks, f"{name} over k"
     slopes = -np.diff(np.log([total, *sse])) / np.diff(np.log([1, *ks]))
+    peak, trusted = int(scores.argmax()), max(1, int(np.sum(ks * _TRUSTED_CLUSTER_SIZE <= size)))
+    corner = _last_corner(ks, size, slopes, scores, int(scores[:trusted].argmax()))
+    at = peak if corner is None else corner
+    end = slopes[peak + 1 : max(trusted, peak + 1 + _STEPS)][-_STEPS:]
+    levelled = corner is not None or bool(end.sum() <= _LEVELLED * len(end) * slopes[peak])
+    sign = f"The {name} peaks" if at == peak else "The SSE levels off sharply"
+    return Candidate(int(ks[at]), float(sse[at]), f"{sign} at k = {ks[at]}", levelled)
+
+
+def _last_corner(ks: Indices, size: int, slopes: Floats, scores: Floats, peak: int) -> int | None:
+    """The last position at which the curve turns flat, from shortly before this peak on."""
+    if peak == len(ks) - 1:
+        return None
     steep = _STEEP * slopes[peak:].max()
-    near = scores[peak] * math.exp(-_DRIFT / math.sqrt(n))
+    near = scores[peak] * math.exp(-_DRIFT / math.sqrt(size))
     for at in reversed(range(len(ks) - 1)):
         later = slopes[at + 1 : at + 1 + _STEPS]
-        sharp = later.max() * _CORNER * math.exp(_RIPPLE / len(later) * math.sqrt(ks[at] / n))
-        if slopes[at] > max(sharp, steep) and (at >= peak or scores[at] >= near):
-            return at
-    return peak
+        ripple = math.exp(_RIPPLE / len(later) * math.sqrt(ks[at] / size))
+        if slopes[at] > max(_CORNER * ripple * later.max(), steep):
+            # A higher score after it must come from chance, not from a steeper fall.
+            drifted = slopes[at] >= slopes[at : max(at, int(scores.argmax())) + 1].max()
+            return at if drifted and (at >= peak or scores[at] >= near) else None
+    return None
+
+
+def _effective_rows(rows: Rows) -> int:
+    """The number of equally weighted rows whose mean would vary as much."""
+    if rows.weights is None:
+        return rows.shape[0]
+    return round(1 / float(np.square(rows.weights / rows.weights.sum()).sum()))

@@ -24,9 +24,7 @@ _MOST_LOSS = 1.003
 _SAMPLE, _MOST_PAIRS = 512, 1 << 24
 
 
-def first_groups(
-    means: NDArray[Any], rows: Rows, pool: Indices, prepare: Prepare
-) -> Groups | None:
+def first_groups(means: NDArray[Any], rows: Rows, pool: Indices, prepare: Prepare) -> Groups | None:
     """None where groups would not pay. `pool` lists rows in random order."""
     k, d = means.shape
     if k < _LEAST_CENTERS or not _LEAST_COLUMNS <= d <= _MOST_COLUMNS:

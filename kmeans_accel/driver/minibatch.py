@@ -130,7 +130,9 @@ class Learner:
                 observe(Iteration(size, shift, perf_counter() - started))
             return 0 < schedule.shift >= shift or progress.has_stalled(schedule.patience)
 
-        self._groups = first_groups(book.means, self._rows, np.roll(self._pool, -self._next), self._prepare)
+        self._groups = first_groups(
+            book.means, self._rows, np.roll(self._pool, -self._next), self._prepare
+        )
         for taken in range(1, opening + 1):
             cooling = (1 + math.cos(math.pi * (taken - 1) / steps)) / 2
             settled = step(math.exp(-first_rate * (_LAST_RATE + (1 - _LAST_RATE) * cooling)))

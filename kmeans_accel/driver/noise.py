@@ -38,9 +38,12 @@ class Noise(NamedTuple):
     """The rows in each sample."""
 
 
-def noise_like(rows: Rows, k: int, angular: bool, tools: Tools) -> Noise:
-    """Cluster a uniform box with the covariance of these rows. Gaussian noise clusters worse."""
-    size = max(3 * k, min(_effective_rows(rows), max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * k)))
+def noise_like(rows: Rows, n: int, k: int, angular: bool, tools: Tools) -> Noise:
+    """Cluster a uniform box with the covariance of these rows, which count as n.
+
+    Gaussian noise needs no test of its own: it clusters worse, or within the margin for chance.
+    """
+    size = max(3 * k, min(n, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * k)))
     shape = _shape_of(_sample(rows, tools.random_state), angular)
     cells = size, len(shape.spreads)
     separations = [
@@ -95,10 +98,3 @@ def _shape_of(sample: Floats, angular: bool) -> Shape:
     along = mean @ (axes if d <= n else np.linalg.qr(sample.T @ axes[:, ::-1]).Q[:, ::-1])
     beside = math.sqrt(max(mean @ mean - along @ along, 0) + rest)
     return Shape(np.sqrt(variances[-_AXES:].clip(0)), rest, np.append(along, beside))
-
-
-def _effective_rows(rows: Rows) -> int:
-    """The number of equally weighted rows whose mean would vary as much."""
-    if rows.weights is None:
-        return rows.shape[0]
-    return round(1 / float(np.square(rows.weights / rows.weights.sum()).sum()))

@@ -12,13 +12,13 @@ from kmeans_accel.backends.protocol import Floats, Rows
 from kmeans_accel.driver.lloyd import Fit, Iteration, Observer, Stopping, lloyd
 from kmeans_accel.driver.moves import Moves
 from kmeans_accel.driver.refine import Search, finish
-from kmeans_accel.driver.summary import Prepare, summarize
+from kmeans_accel.driver.summary import MOST_DENSE_COLUMNS, Prepare, summarize
 from kmeans_accel.driver.trials import (
     Proposal,
     RunTrials,
     search_by_trials,
-    spare_trial_waves,
     suits_trials,
+    trial_waves,
 )
 
 # A refined sweep gets one shaken wave for every so many times that a pass over its summary is
@@ -26,8 +26,6 @@ from kmeans_accel.driver.trials import (
 _SAVING_PER_WAVE = 5
 _LEAST_WAVES, _MOST_WAVES = 2, 8
 _CELLS_PER_CALL = 50_000
-# A trial is a blinder guess than a move, so it takes more waves of them to do as well.
-_TRIAL_WAVES_PER_WAVE = 2
 
 
 class Optimum(NamedTuple):
@@ -72,23 +70,25 @@ def optima(rows: Rows, ks: Sequence[int], plan: Plan) -> Iterator[Optimum]:
 
 
 def _count_waves(rows: Rows, summary: Rows) -> int:
+    if rows.shape[1] > MOST_DENSE_COLUMNS:
+        # With no summary, a wave would cost as much as a fit at every k.
+        return 0
     saving = math.prod(rows.shape) // (math.prod(summary.shape) + _CELLS_PER_CALL)
     return max(_LEAST_WAVES, min(_MOST_WAVES, saving // _SAVING_PER_WAVE))
 
 
 def _propose(rows: Rows, ks: Sequence[int], waves: int | None, tools: Tools) -> dict[int, Proposal]:
     """Starts for these rising ks. They are unrefined if `waves` is None."""
-    if not suits_trials(rows.shape, ks[-1]):
+    if not suits_trials(rows.shape, ks):
         return _search_by_moves(rows, ks, waves, tools.random_state)
-    if waves is not None:
-        waves = max(_TRIAL_WAVES_PER_WAVE * waves, spare_trial_waves(rows.shape, ks[-1]))
+    waves = 1 if waves is None else trial_waves(rows.shape, ks[-1], waves)
     X = rows.to_host(rows.take(np.arange(rows.shape[0])))
-    return search_by_trials(X, rows.weights, ks, waves or 1, tools.run_trials, tools.random_state)
+    return search_by_trials(X, rows.weights, ks, waves, tools.run_trials, tools.random_state)
 
 
 def propose_roughly(X: Floats, k: int, tools: Tools) -> dict[int, Proposal]:
     """Centres for 1 and for k, within a few percent of the best SSE."""
-    if suits_trials(X.shape, k):
+    if suits_trials(X.shape, [k]):
         return search_by_trials(X, None, [k], 1, tools.run_trials, tools.random_state)
     return _search_by_moves(tools.prepare(X, None), [k], 0, tools.random_state)
 

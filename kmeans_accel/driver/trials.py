@@ -12,9 +12,13 @@ from kmeans_accel.backends.protocol import Floats, Indices
 # Work is counted in cells × k for one pass. Comparing a distance costs as much as some columns.
 _COLUMNS_PER_COMPARISON = 8
 # Trials measure every row against every centre. With more work, a backend's pruning is faster.
-_MOST_WORK = 1_500_000
+_MOST_WORK = 7_000_000
+# They also visit every k, whereas moves leap a gap in the ks at the cost of about so many.
+_KS_PER_LEAP = 3
+# A trial is a blinder guess than a move. That tells in few columns, where optima differ most.
+_FEW_COLUMNS = 16
 # Small data has the most optima, and time to spare: it gets this work for further waves.
-_SPARE_WORK = 800_000
+_SPARE_WORK = 700_000
 _MOST_WAVES = 60
 # Later waves start from clusters whose centres pull their rows unevenly, by up to this factor.
 _CALM_WAVES = 4
@@ -52,13 +56,14 @@ def _work(shape: tuple[int, ...], k: int) -> int:
     return n * (d + _COLUMNS_PER_COMPARISON) * k
 
 
-def suits_trials(shape: tuple[int, ...], k: int) -> bool:
-    return _work(shape, k) <= _MOST_WORK
+def suits_trials(shape: tuple[int, ...], ks: Sequence[int]) -> bool:
+    return _work(shape, ks[-1]) * max(1, ks[-1] / len(ks) / _KS_PER_LEAP) <= _MOST_WORK
 
 
-def spare_trial_waves(shape: tuple[int, ...], k: int) -> int:
-    """How many waves data of this size can afford. The clock has no say, so results repeat."""
-    return min(_MOST_WAVES, _SPARE_WORK // _work(shape, k))
+def trial_waves(shape: tuple[int, ...], k: int, waves: int) -> int:
+    """The waves of trials that do as well as so many of moves. The clock has no say in it."""
+    least = waves if shape[1] > _FEW_COLUMNS else 2 * waves
+    return max(1, least, min(_MOST_WAVES, _SPARE_WORK // _work(shape, k)))
 
 
 def search_by_trials(

@@ -60,7 +60,8 @@ class Sweep:
         if k is None:
             raise ValueError(f"k is None: pass one of ks. {self.reason}")
         if k not in self.ks:
-            raise ValueError(f"k={k!r} is not among the ks of this sweep: {self.ks}.")
+            listed = np.array2string(self.ks, threshold=12)
+            raise ValueError(f"k={k!r} is not among the ks of this sweep: {listed}.")
         optimum = self._optima[k]
         model = KMeans(int(k), **self._options)
         model._record_features(self._X)
@@ -95,14 +96,14 @@ def sweep(
 
     Parameters
     ----------
-    X : array-like of shape (n_samples, n_features)
+    X : array-like or sparse matrix of shape (n_samples, n_features)
     ks : iterable of int
         In any order, such as `range(1, 11)`. Past the number of distinct rows the SSE is 0.
     sample_weight : array-like of shape (n_samples,), optional
     **options
-        Any parameter of `KMeans` but `n_clusters` and `checkpoint`.
-        Here `refine` is True by default. Carried
-        centres need no start; if `init` or `n_init` is given, such fits compete at every k.
+        Any parameter of `KMeans` but `n_clusters` and `checkpoint`. Here `refine` is True by
+        default. Carried centres need no start; if `init` or `n_init` is given, such fits compete
+        at every k.
     """
     wanted = _as_ks(ks)
     options = {"refine": True, **options}
@@ -151,7 +152,7 @@ def sweep(
 
 
 def _as_ks(ks: Iterable[int]) -> Indices:
-    if not np.iterable(ks):
+    if isinstance(ks, str) or not np.iterable(ks):
         raise ValueError(f"ks must list the numbers of clusters, like range(1, 11). Got {ks!r}.")
     values = list(ks)
     if not values:

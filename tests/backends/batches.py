@@ -48,7 +48,9 @@ class WholeContract:
         ("kind", "k", "count", "probes"),
         [("blobs", 150, 64, 9), ("offset", 130, 3, 1), ("grid", 90, 37, 5), ("tiny", 40, 5, 4)],
     )
-    def test_a_row_sees_only_the_groups_of_its_nearest_guides(self, prepare, kind, k, count, probes):
+    def test_a_row_sees_only_the_groups_of_its_nearest_guides(
+        self, prepare, kind, k, count, probes
+    ):
         rng = np.random.default_rng(k)
         X = hard_rows(kind, rng, 330, 66, "float32")
         shares, homes = rng.dirichlet(np.full(330, 0.02), count), rng.integers(count, size=k)

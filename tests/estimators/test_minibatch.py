@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
 
 from kmeans_accel import KMeans, MiniBatchKMeans, load
-from scipy.sparse import csr_array
 from kmeans_accel.driver.groups import first_groups
 from kmeans_accel.estimators import minibatch
 from tests.estimators.checks import WIDTHS, assert_exact, blobs, fit_bits

@@ -20,6 +20,12 @@ def iris():
     return sweep(IRIS, range(1, 11), random_state=0)
 
 
+@pytest.fixture(params=["trials", "moves"])
+def each_search(request, monkeypatch):
+    if request.param == "moves":
+        monkeypatch.setattr("kmeans_accel.driver.trials._MOST_WORK", 0)
+
+
 def grid_blobs(side, rows_each=40):
     grid = 10.0 * np.indices((side, side)).reshape(2, -1).T.repeat(rows_each, axis=0)
     return grid + np.random.default_rng(0).normal(size=grid.shape)
@@ -33,6 +39,7 @@ class TestCurve:
         expected = [calinski_harabasz_score(IRIS, iris.model(k).labels_) for k in range(2, 11)]
         np.testing.assert_allclose(iris.calinski_harabasz, [np.nan, *expected])
 
+    @pytest.mark.usefixtures("each_search")
     @pytest.mark.parametrize("seed", range(24))
     def test_sse_never_rises_and_is_zero_from_the_number_of_distinct_rows(self, seed):
         random = np.random.default_rng(seed)
@@ -51,6 +58,7 @@ class TestCurve:
             assert centers.shape == (k, d)
             assert NaiveRows(X, weights).inertia(centers) == pytest.approx(sse, rel=1e-12)
 
+    @pytest.mark.usefixtures("each_search")
     def test_ks_far_apart_are_each_refined(self):
         X = grid_blobs(7)
         optimum = KMeans(49, init=X.reshape(49, -1, 2).mean(axis=1)).fit(X).inertia_
@@ -88,7 +96,12 @@ class TestChoice:
     def test_iris_has_three_clusters(self, iris):
         assert (iris.best_k, iris.elbow_k) == (3, 3)
         assert sweep(IRIS, range(1, 31), random_state=0).best_k == 3
+        assert sweep(IRIS, range(1, 200), random_state=0).best_k == 3
 
+    def test_large_weights_do_not_make_ripples_count(self):
+        assert sweep(IRIS, range(1, 11), sample_weight=100, random_state=0).best_k == 3
+
+    @pytest.mark.usefixtures("each_search")
     @pytest.mark.parametrize(("d", "k"), [(2, 5), (3, 2), (10, 8), (100, 6)])
     def test_blobs_give_their_number(self, d, k):
         X, _ = make_blobs(600, d, centers=k, random_state=k + d)
@@ -100,8 +113,30 @@ class TestChoice:
         assert result.ks[result.calinski_harabasz.argmax()] < 12
         assert result.best_k == 12
 
+    def test_a_mild_corner_is_enough_in_a_smooth_curve(self):
+        X, _ = make_blobs(1000, 80, centers=8, cluster_std=11, random_state=0)
+        assert sweep(X, range(1, 17), random_state=0).best_k == 8
+
+    def test_a_corner_wins_where_few_rows_make_the_score_peak_late(self):
+        corners = [[0, 0], [0, 12], [12, 0], [12, 12]]
+        X, _ = make_blobs(60, centers=corners, cluster_std=[1, 1, 0.3, 1.5], random_state=0)
+        result = sweep(X, range(1, 31), random_state=0)
+        assert result.ks[np.nanargmax(result.calinski_harabasz)] > 4
+        assert result.best_k == 4
+
+    def test_one_column_can_be_judged(self):
+        X, _ = make_blobs(300, centers=[[0], [9], [20]], random_state=0)
+        assert sweep(X, range(1, 21), random_state=0).best_k == 3
+
+    def test_an_early_peak_in_a_curve_that_keeps_falling_asks_for_a_wider_range(self):
+        sizes = [150, 150] + [40] * 13
+        X, _ = make_blobs(sizes, 100, cluster_std=4, random_state=0)
+        result = sweep(X, range(1, 11), random_state=0)
+        assert result.best_k is None
+        assert "falls as steeply to the end: widen the range" in result.reason
+
     @pytest.mark.parametrize("kind", ["uniform", "normal"])
-    @pytest.mark.parametrize("spreads", [[1], [1, 1], [5, 1, 0.2], [1] * 20])
+    @pytest.mark.parametrize("spreads", [[1], [1, 1], [5, 1, 0.2], [1] * 20, [1] * 200])
     def test_noise_has_no_best_k(self, kind, spreads):
         X = getattr(np.random.default_rng(0), kind)(size=(1000, len(spreads))) * spreads
         result = sweep(X, range(1, 11), random_state=0)
@@ -172,6 +207,7 @@ class TestResult:
     ("ks", "options", "error", "cause"),
     [
         (10, {}, ValueError, r"like range\(1, 11\)"),
+        ("1..10", {}, ValueError, r"like range\(1, 11\)"),
         ([], {}, ValueError, "empty"),
         (range(5), {}, ValueError, "at least 1. Got 0"),
         ([2.5], {}, ValueError, "Got 2.5"),

@@ -3,14 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.members import Members, members_of
 from kmeans_accel.backends.cpu.native import (
     F64,
     I32,
-    I64,
     LINE,
     U8,
     Bundle,
@@ -161,7 +159,10 @@ def _absorb_block(job: _AbsorbJob, block: int, scratch: U8) -> None:
             for r in range(count):
                 i, later = members.rows[start + r], minimum(start + count + r, source.n - 1)
                 row = row_at(source, i, at(scratch, r * source.buffer_size))
-                rows[r], upcoming[r] = address(row), address(row_address(source, members.rows[later]))
+                rows[r], upcoming[r] = (
+                    address(row),
+                    address(row_address(source, members.rows[later])),
+                )
                 weights[r], heights[r] = book.weights[i] if present(book.weights) else 1.0, 0
                 added += weights[r]
                 if present(book.spreads):

@@ -21,10 +21,10 @@ from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.drawing import Drawing
 from kmeans_accel.backends.groups import keep_to_groups
 from kmeans_accel.backends.protocol import (
-    Groups,
     Array,
     Codebook,
     Floats,
+    Groups,
     Indices,
     Job,
     Moments,

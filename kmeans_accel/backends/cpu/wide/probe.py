@@ -20,12 +20,11 @@ from kmeans_accel.backends.cpu.operations import (
     local,
     low_bits,
     lowest_bit,
-    prefetch,
     view,
 )
-from kmeans_accel.backends.cpu.products import PANEL, ROWS
+from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.simd import bits, full, greatest, least, load, minimum, store, where
-from kmeans_accel.backends.cpu.source import Source, row_address, row_at
+from kmeans_accel.backends.cpu.source import Source, row_at
 from kmeans_accel.backends.cpu.wide.decide import decide_block
 from kmeans_accel.backends.cpu.wide.job import NOTE, NOTED_GROUP, NOTED_PANEL, NOTED_ROW, WideJob
 from kmeans_accel.backends.cpu.wide.panels import Panels, upper_scores
@@ -40,7 +39,6 @@ from kmeans_accel.backends.cpu.wide.screen import (
 )
 from kmeans_accel.backends.cpu.wide.words import FACTS
 from kmeans_accel.backends.protocol import MOST_GROUPS, Groups, Indices
-
 
 _LIKELY_RESIDUAL = 1.0
 
