@@ -12,6 +12,8 @@ UNCLEAR = -math.inf
 """Infinite, or a number only under another decimal mark than the file's, or under either."""
 _NAN_SQL, _TEXT_SQL, _UNCLEAR_SQL = (f"'{value}'::DOUBLE" for value in (math.nan, TEXT, UNCLEAR))
 
+PLAIN_MISSING = "", "NA"
+"""How most programs, and R, write a missing value."""
 _MISSING = (
     "",
     "na",
@@ -95,21 +97,19 @@ def decimal_mark(columns: Collection[Sequence[str]], delimiter: str) -> str | No
 
 
 def is_plain(cell: str) -> bool:
-    """Whether a cell is empty, or has only what a cast may read."""
-    return not cell.strip("0123456789.,+-eE ") and (not cell or kind_of(cell) is Kind.NUMBER)
+    """Whether a cell has only what a cast may read, or is one of `PLAIN_MISSING`."""
+    if cell in PLAIN_MISSING:
+        return True
+    return not cell.strip("0123456789.+-eE ") and bool(_is_number["."](cell))
 
 
 def typed_sql(cell: str, kind: str) -> str:
-    """SQL for the DOUBLE in a typed cell, or else NaN, `TEXT` or `UNCLEAR`."""
-    if kind != "NUMBER":
-        return _TEXT_SQL
-    return f"if(isinf({cell}::DOUBLE), {_UNCLEAR_SQL}, coalesce({cell}::DOUBLE, {_NAN_SQL}))"
-
-
-def plain_sql(cell: str, mark: str | None) -> str:
-    """SQL for the DOUBLE that plain text spells: NaN if it is empty or R's NA, and else NULL."""
-    missing = f"CASE WHEN {cell} IS NULL OR {cell} = 'NA' THEN {_NAN_SQL} END"
-    return f"coalesce({_cast(cell, mark)}, {missing})"
+    """SQL for the DOUBLE in a cell that holds no text, or else NULL, `TEXT` or `UNCLEAR`."""
+    if kind == "VARCHAR":  # The scan has converted it.
+        return cell
+    if kind == "NUMBER":
+        return f"if(isinf({cell}::DOUBLE), {_UNCLEAR_SQL}, {cell}::DOUBLE)"
+    return _TEXT_SQL
 
 
 def value_sql(cell: str, mark: str | None, *, wordy: bool = False) -> str:

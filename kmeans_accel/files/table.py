@@ -5,8 +5,9 @@ import math
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import duckdb
 import numpy as np
@@ -20,10 +21,9 @@ from kmeans_accel.spool import new_array
 MAX_COLUMNS = 100_000
 # Enough cells to show a file's decimal mark.
 _SAMPLE_CELLS = 5_000
-# Columns read with every rule in the first scan. Each takes milliseconds to plan.
+# Columns of text that get an expression each, which takes milliseconds to plan. The others share
+# one, in a second scan.
 _MOST_INLINED = 50
-# For more columns than this, planning even a cast for each takes longer than it saves.
-_MOST_CAST = 2000
 _SHOWN_CHARACTERS = 60
 # Cells handed over at a time: few enough to stay in cache, and enough to seldom need the GIL.
 _BATCH_CELLS = 1 << 18
@@ -33,6 +33,8 @@ _LEAST_ROWS = 256
 _QUEUED_MB_PER_THREAD = 32
 
 Answer = TypeVar("Answer")
+Samples: TypeAlias = dict[int, NDArray[Any]]
+"""The first cells of some columns, by position."""
 
 
 @dataclass(frozen=True)
@@ -166,31 +168,11 @@ class Table:
         return np.asarray(column)
 
     def numbers(self, positions: Sequence[int]) -> NDArray[Any]:
-        """These columns as a matrix, with NaN, `TEXT` or `UNCLEAR` for a cell that is no number.
-
-        Most columns need only a cast. Those in which it fails are read again, with every rule.
-        """
+        """These columns as a matrix, with NaN, `TEXT` or `UNCLEAR` for a cell that is no number."""
         texts = [position for position in positions if self.types[position] == "VARCHAR"]
         sample = self._sample(texts)
         mark = self.decimal or self._decimal_mark(texts, sample)
-        if len(texts) == len(positions) > _MOST_CAST:
-            return self._by_every_rule(positions, mark)
-        values = {i: numerals.typed_sql(f"c{i}", self.types[i]) for i in positions}
-        values |= {i: numerals.plain_sql(f"c{i}", mark) for i in texts}
-        odd = [
-            (position, cells)
-            for position, cells in zip(texts, sample.T, strict=True)
-            if not all(map(numerals.is_plain, cells))
-        ]
-        for position, cells in odd[:_MOST_INLINED]:
-            wordy = not numerals.is_mostly_numbers(cells)
-            values[position] = numerals.value_sql(f"c{position}", mark, wordy=wordy)
-        values |= {position: "NULL::DOUBLE" for position, _ in odd[_MOST_INLINED:]}
-        columns = ", ".join(f"{values[p]} AS v{index}" for index, p in enumerate(positions))
-        matrix, failed = self._matrix(f"SELECT {columns} FROM cells", len(positions))
-        if failed:
-            matrix[:, failed] = self._by_every_rule([positions[index] for index in failed], mark)
-        return matrix
+        return self._numbers(positions, dict(zip(texts, sample.T, strict=True)), mark, "cells")
 
     def texts(self, position: int, start: int = 0, count: int | None = None) -> NDArray[Any]:
         """Cells of one column as text, with "" for an empty one."""
@@ -201,17 +183,33 @@ class Table:
         """Scan `cells`. A kind of table that can mend itself does so here, and scans again."""
         return scan()
 
-    def _by_every_rule(self, positions: Sequence[int], mark: str | None) -> NDArray[Any]:
-        query = f"SELECT {numerals.value_sql('cell', mark)} FROM ({_cell_by_cell(positions)})"
-        return self._matrix(query, len(positions))[0]
+    def _numbers(
+        self, positions: Sequence[int], texts: Samples, mark: str | None, rows: str
+    ) -> NDArray[Any]:
+        """`rows` is SQL for the table, in which only the columns of `texts` hold text."""
+        values = {
+            i: numerals.value_sql(f"c{i}", mark, wordy=not numerals.is_mostly_numbers(cells))
+            for i, cells in islice(texts.items(), _MOST_INLINED)
+        }
+        later = [index for index, i in enumerate(positions) if i in texts and i not in values]
+        values |= {positions[index]: "NULL::DOUBLE" for index in later}
+        columns = ", ".join(
+            f"{values.get(i) or numerals.typed_sql(f'c{i}', self.types[i])} AS v{index}"
+            for index, i in enumerate(positions)
+        )
+        matrix = self._matrix(f"SELECT {columns} FROM {rows}", len(positions))
+        if later:
+            cells = _cell_by_cell([positions[index] for index in later], "cells")
+            query = f"SELECT {numerals.value_sql('cell', mark)} FROM ({cells})"
+            matrix[:, later] = self._matrix(query, len(later))
+        return matrix
 
-    def _matrix(self, query: str, d: int) -> tuple[NDArray[Any], list[int]]:
-        """A query's values in rows of d, and those of its columns that hold a NULL."""
+    def _matrix(self, query: str, d: int) -> NDArray[Any]:
+        """A query's values in rows of d, with NaN for NULL."""
         n = self.most_rows
         if n is None or 8 * n * d > self.most_bytes:
             n = self.n_rows()
         cells = new_array((n * d,), np.float64, self.most_bytes)
-        failed: set[int] = set()
 
         def fill() -> int:
             done = 0
@@ -220,12 +218,11 @@ class Table:
                 if done + len(values) > len(cells):
                     raise ValueError(f"{self.name} changed while it was being read.")
                 cells[done : done + len(values)] = values
-                failed.update(i for i, column in enumerate(batch.columns) if column.null_count)
                 done += len(values)
             return done
 
         self._n_rows = self._scanning(fill) // d
-        return cells.reshape(n, d)[: self._n_rows], sorted(failed)
+        return cells.reshape(n, d)[: self._n_rows]
 
     def _batches(self, query: str) -> Iterator[pa.RecordBatch]:
         """A query's rows, some at a time. DuckDB gives NumPy only whole results."""
@@ -233,7 +230,9 @@ class Table:
         try:
             yield from rows.to_arrow_reader(max(_BATCH_CELLS // len(rows.columns), _LEAST_ROWS))
         except OSError as error:  # Arrow keeps only the text of DuckDB's errors.
-            raise duckdb.InvalidInputException(str(error)) from error
+            unconverted = "Conversion Error" in str(error)
+            kind = duckdb.ConversionException if unconverted else duckdb.InvalidInputException
+            raise kind(str(error)) from error
 
     def _sample(self, positions: Sequence[int], condition: str = "") -> NDArray[Any]:
         """The text in these columns of the first rows that meet the condition."""
@@ -254,7 +253,7 @@ class Table:
         return numerals.decimal_mark(np.concatenate([sample, marked]).T, self.delimiter)
 
 
-def _cell_by_cell(positions: Sequence[int], rows: str = "cells") -> str:
+def _cell_by_cell(positions: Sequence[int], rows: str) -> str:
     """SQL for these columns as one, `cell`, in row order. One expression then serves them all."""
     columns = ", ".join(f"c{position}" for position in positions)
     # Unnesting in the query that builds the list would take time by the square of its length.

@@ -3,8 +3,8 @@
 import csv
 import os
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TextIO
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from kmeans_accel.files.appending import append_labels
 from kmeans_accel.files.layout import DELIMITERS, Layout, Record, find_layout, records
 from kmeans_accel.files.lines import MAX_LINE, count_lines, head_lines, line_blocks
+from kmeans_accel.files.numerals import PLAIN_MISSING, is_plain
 from kmeans_accel.files.table import (
     MAX_COLUMNS,
     Answer,
     Reading,
+    Samples,
     Table,
     literal,
     path_literal,
@@ -86,6 +88,17 @@ class TextTable(Table):
             blocks = line_blocks(self.name, lines)
             return append_labels(blocks, self.delimiter, len(self.header), labels, file)
 
+    def _numbers(
+        self, positions: Sequence[int], texts: Samples, mark: str | None, rows: str
+    ) -> NDArray[Any]:
+        """Columns that start with plain numbers are parsed as such, unless a later cell is not."""
+        plain = {i for i, cells in texts.items() if mark == "." and all(map(is_plain, cells))}
+        if plain:
+            others = {i: cells for i, cells in texts.items() if i not in plain}
+            with suppress(duckdb.ConversionException):
+                return super()._numbers(positions, others, mark, self._parsed(plain, PLAIN_MISSING))
+        return super()._numbers(positions, texts, mark, rows)
+
     def _scanning(self, scan: Callable[[], Answer]) -> Answer:
         """DuckDB reads regular files only. When it balks, the rows are made regular or refused."""
         try:
@@ -122,14 +135,21 @@ class TextTable(Table):
         return True
 
     def _scan(self, path: Path, line_end: str, *, header: bool = False) -> None:
-        columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(self.header)))
         self.database.execute(
-            f"""CREATE OR REPLACE VIEW cells AS FROM read_csv({path_literal(path)},
-            columns = {{{columns}}}, delim = {literal(self.delimiter)}, quote = '"', escape = '"',
+            f"""CREATE OR REPLACE MACRO parsed(types, missing) AS TABLE
+            FROM read_csv({path_literal(path)}, columns = types, nullstr = missing,
+            delim = {literal(self.delimiter)}, quote = '"', escape = '"',
             new_line = {line_end!r}, header = {header}, compression = 'none',
             auto_detect = false, hive_partitioning = false,
-            max_line_size = {MAX_LINE}, buffer_size = {2 * MAX_LINE})"""
+            max_line_size = {MAX_LINE}, buffer_size = {2 * MAX_LINE});
+            CREATE OR REPLACE VIEW cells AS FROM {self._parsed(set(), [""])}"""
         )
+
+    def _parsed(self, doubles: Container[int], missing: Sequence[str]) -> str:
+        """SQL for the rows, with these columns as numbers and these spellings as NULL."""
+        kinds = ("DOUBLE" if i in doubles else "VARCHAR" for i in range(len(self.header)))
+        types = ", ".join(f"c{i}: '{kind}'" for i, kind in enumerate(kinds))
+        return f"parsed({{{types}}}, [{', '.join(map(literal, missing))}])"
 
     def _is_row(self, record: Record) -> bool:
         """A blank line is a row only in a table of one column, where it is a missing value."""

@@ -312,3 +312,20 @@ def test_small_signed_numbers_are_not_taken_for_totals(read, d):
         X = np.random.default_rng(seed).integers(-2, 3, (300, d))
         X[-1] = X[:-1].sum(axis=0).clip(-4, 4)
         np.testing.assert_array_equal(read(saved(X.tolist()), header=False).X, X)
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "n/a", " ", "nan", '""'])
+def test_a_missing_cell_far_down_a_plain_column_is_missing(read, cell):
+    features = read("x,y\n" + "1.5,2\n" * 40_000 + f"{cell},3\n4,5\n")
+    assert (features.n_missing, features.X[-1].tolist()) == (1, [4, 5])
+
+
+@pytest.mark.parametrize("cell", ["oops", "inf", "-inf", "1e999", "0x10", "1.5.2", "true", "1e"])
+def test_a_bad_cell_far_down_a_plain_column_is_named(read, cell):
+    with pytest.raises(ValueError, match=f"line 40002, column 'x': '{cell}' is not a finite"):
+        read("x,y\n" + "1.5,2\n" * 40_000 + f"{cell},3\n4,5\n")
+
+
+def test_short_rows_far_down_a_plain_table_have_missing_cells(read):
+    features = read("x,y\n" + "1.5,2\n" * 40_000 + "3\n7\n4,5\n")
+    assert (features.n_missing, features.X[-1].tolist()) == (2, [4, 5])
