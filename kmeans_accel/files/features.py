@@ -1,6 +1,5 @@
 """Which columns and rows of a table are clustered, and why the others are not."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,19 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kmeans_accel.files.identifiers import is_named_id, row_name_kind
 from kmeans_accel.files.numerals import TEXT, UNCLEAR, Kind, kind_of
 from kmeans_accel.files.table import Table, quoted
+from kmeans_accel.files.totals import set_totals_aside
 from kmeans_accel.spool import new_array, row_blocks
-
-# Fewer whole numbers than this may follow one another by chance.
-_LEAST_COUNT = 10
-# These names mark an ID even if values repeat, and those only if they do not.
-_ID_NAME = re.compile(r"^(id|uuid) |(^| )(u?u?id|(customer|user|client|product|order|item)id)$")
-_KEY_NAME = re.compile(r"^(|index|idx|row|unnamed \d+|index level \d+)$|(^| )(no|nr|number|key)$")
-# A row may equal a sum by chance if that has few addends, or is not well above the largest.
-_LEAST_ADDENDS = 5
-_LEAST_GROWTH = 2
-_SUBTOTAL_CELLS = 1 << 19
 
 
 class Classes(NamedTuple):
@@ -110,7 +101,7 @@ def choose_features(
         raise ValueError(f"Every row of {table.name} lacks a number. Choose fewer --columns.")
     notes = list(table.notes)
     if not table.is_bare:
-        notes += _set_totals_aside(table, cells, chosen, census.sums[chosen], used)
+        notes += set_totals_aside(table, cells, chosen, census.sums[chosen], used)
     row_weights = None if weights is None else _weights(table, cells[:, -1], used, read[-1])
     names = [table.columns[candidates[index]] for index in chosen]
     taken = set(names)
@@ -188,9 +179,9 @@ def _unfit_columns(
             reasons[position] = ("text" if texts[index] >= missing[index] else "some text") + some
         elif 2 * numbers[index] < numbers.max():
             reasons[position] = f"mostly empty: {numbers[index]:,} numbers in {len(cells):,} rows"
-        elif _ID_NAME.search(_words(table.header[position])) and _are_whole(cells[:, index]):
+        elif is_named_id(table.header[position], cells[:, index]):
             reasons[position] = "an ID"
-        elif reason := _row_name_kind(table, position, cells[:, index]):
+        elif reason := row_name_kind(table, position, cells[:, index]):
             counters[position] = reason
     if len(reasons) + len(counters) < len(positions):
         return reasons | counters
@@ -201,37 +192,6 @@ def _unfit_columns(
         f"{table.name} has no column of numbers to cluster. It has {', '.join(found[:8])}"
         f"{', ...' * (len(found) > 8)}. If that is a misreading, see --delimiter and --skip-rows."
     )
-
-
-def _words(name: str) -> str:
-    """A name as lower-case words: `CustomerID` gives `customer id`."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
-
-
-def _are_whole(values: NDArray[Any]) -> bool:
-    parts = (values[rows].copy() for rows in row_blocks(values[:, None]))
-    return not any((part > np.floor(part)).any() for part in parts)
-
-
-def _row_name_kind(table: Table, position: int, values: NDArray[Any]) -> str | None:
-    """What a column is if its numbers only name the rows."""
-    # Most columns soon show a fraction or a repeat, and so need no whole sort.
-    for part in values[:256], values[:65_536], values:
-        ordered = np.sort(part[np.isfinite(part)])
-        if not (_are_whole(ordered) and np.diff(ordered).all()):
-            return None
-    if len(ordered) < 2:
-        return None
-    counts = ordered[-1] - ordered[0] == len(ordered) - 1
-    if counts and len(ordered) >= _LEAST_COUNT:
-        return "numbers the rows"
-    name = table.header[position]
-    is_key = _KEY_NAME.search(_words(name)) and (name.isascii() or _words(name))
-    if is_key and any(table.header) and (name.strip() or position == 0):
-        return "numbers the rows" if counts else "an ID"
-    if position == 0 and any(re.match(r"\s*0\d\d", cell) for cell in table.texts(0, count=256)):
-        return "an ID"
-    return None
 
 
 def _complete_rows(
@@ -266,45 +226,6 @@ def _not_a_number(table: Table, row: int, position: int, value: float) -> ValueE
         if row == 0 and table.types[position] == "VARCHAR":
             problem += " If this row is part of the header, remove it or see --skip-rows."
     return _cell_error(table, row, position, problem)
-
-
-def _set_totals_aside(
-    table: Table,
-    cells: NDArray[Any],
-    chosen: list[int],
-    sums: NDArray[Any],
-    used: NDArray[np.bool_],
-) -> list[str]:
-    """Clear `used` for a row that is the sum of all others, and refuse subtotals.
-
-    Such rows are known by their values, whatever their label or its language.
-    """
-    head = np.nan_to_num(cells[: max(_SUBTOTAL_CELLS // cells.shape[1], 64)][:, chosen])
-    sizes = np.abs(head)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for row in len(used) - 1 - int(used[::-1].argmax()), int(used.argmax()):
-            values, others = cells[row, chosen], sizes[np.arange(len(head)) != row]
-            addends = np.count_nonzero(others, axis=0), others.max(axis=0, initial=0)
-            if _telling_sums(values, sums - values, *addends) >= 1:
-                used[row] = False
-                return [f"Left out {table.place(row)}, which is the total of the other rows."]
-        addends = np.cumsum(sizes[:-1] > 0, axis=0), np.maximum.accumulate(sizes[:-1])
-        subtotals = _telling_sums(head[1:], np.cumsum(head[:-1], axis=0), *addends) >= 2
-    if subtotals.any():
-        raise ValueError(
-            f"{table.name}, {table.place(int(subtotals.argmax()) + 1)} is the sum of the rows "
-            "above it. Remove the totals and subtotals."
-        )
-    return []
-
-
-def _telling_sums(
-    values: NDArray[Any], sums: NDArray[Any], n_addends: NDArray[Any], largest: NDArray[Any]
-) -> NDArray[Any]:
-    """For a row that equals these sums in every column, the columns where that is no chance."""
-    equal = (np.abs(values - sums) <= 1e-4 * np.abs(sums)).all(axis=-1)
-    telling = (n_addends >= _LEAST_ADDENDS) & (np.abs(sums) > _LEAST_GROWTH * largest)
-    return np.asarray(equal * telling.sum(axis=-1))
 
 
 def _weights(

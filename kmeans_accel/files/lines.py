@@ -57,5 +57,5 @@ def count_lines(name: str, path: Path, line_end: str) -> int | None:
 def _rest_of_line(name: str, stream: IO[AnyStr]) -> AnyStr:
     line = stream.readline(MAX_LINE + 1)
     if len(line) > MAX_LINE:
-        raise ValueError(f"{name} has a line longer than the limit of {MAX_LINE:,} characters.")
+        raise ValueError(f"{name} has a line longer than the limit of {MAX_LINE:,} bytes.")
     return line

@@ -31,7 +31,8 @@ _MISSING = (
     "–",
     "—",
 )
-_WORD_STARTS = "AI", "JN", "Oi", "jn", "o~"
+# Ranges of first letters, less those of NA, null and inf.
+_WORD_STARTS = ("A", "I"), ("J", "N"), ("O", "i"), ("j", "n"), ("o", "{")
 _SPACE = " \t\u00a0\u2009\u202f"
 _MINUS = "-−–"
 _CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥₹₩₽₺])"

@@ -12,7 +12,7 @@ from typing import IO, Any, TextIO
 import duckdb
 from numpy.typing import NDArray
 
-from kmeans_accel.files.appending import append_labels
+from kmeans_accel.files.appending import Shape, append_labels
 from kmeans_accel.files.layout import DELIMITERS, Layout, Record, find_layout, records
 from kmeans_accel.files.lines import MAX_LINE, count_lines, head_lines, line_blocks
 from kmeans_accel.files.numerals import PLAIN_MISSING, is_plain
@@ -80,13 +80,14 @@ class TextTable(Table):
         """Write each row's own line with its label. False if the lines do not allow it."""
         if self._is_tidy:
             return False
+        n_lines = (self.most_rows or 0) - 1 - self._header_lines
+        shape = Shape(self.delimiter, len(self.header), n_lines > len(labels))
         with self._path.open("rb") as lines:
             if self._header_lines:
                 lines.readline()
             elif lines.read(len(BOM_UTF8)) != BOM_UTF8:
                 lines.seek(0)
-            blocks = line_blocks(self.name, lines)
-            return append_labels(blocks, self.delimiter, len(self.header), labels, file)
+            return append_labels(line_blocks(self.name, lines), shape, labels, file)
 
     def _numbers(
         self, positions: Sequence[int], texts: Samples, mark: str | None, rows: str
@@ -189,8 +190,9 @@ class TextTable(Table):
         self._scan(tidied, "\n")
 
     def _ragged(self, record: Record, width: int, advice: str) -> ValueError:
+        cells = f"{len(record.cells)} cell{'s' * (len(record.cells) != 1)}"
         return ValueError(
-            f"{self.name}, {self._place_of(record.line)} has {len(record.cells)} cells where the "
+            f"{self.name}, {self._place_of(record.line)} has {cells} where the "
             f"table has {width}. {advice} If the table is misread, see --delimiter and --skip-rows."
         )
 
@@ -198,5 +200,5 @@ class TextTable(Table):
 def _unclosed_quote(name: str, place: str) -> ValueError:
     return ValueError(
         f"{name}, {place} has a quoted cell that does not end at its closing quote, or is longer "
-        f"than {MAX_LINE:,} characters. Is a quote missing, or the file cut off?"
+        f"than {MAX_LINE:,} bytes. Is a quote missing, or the file cut off?"
     )

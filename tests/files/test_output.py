@@ -133,3 +133,20 @@ def test_labels_stay_with_their_rows_in_a_file_that_is_read_in_parallel(put, tmp
 def test_labels_land_in_their_own_column_however_the_lines_end(put, content):
     expected = 'x,note,cluster\n1,50%b,1\n2,,\n3,"a,b",0\n'
     assert labelled(put(content), "out.csv").read_bytes().decode() == expected
+
+
+@pytest.mark.parametrize("block", [1, 7, 1000])
+@pytest.mark.parametrize(
+    "body",
+    [
+        '1,"a\nb,\n"\n2,\n3,"""c""\n\nd"',
+        '1,5" wide\n2,"a\nb"\n3,7" wide\n',
+        '1,5" wide\n2,\n3,7" wide\n',
+        '1,"a\nb",\n2,""\n3,c\n',
+    ],
+)
+def test_labels_follow_rows_whose_cells_hold_line_feeds_and_quotes(put, monkeypatch, block, body):
+    monkeypatch.setattr("kmeans_accel.files.lines._BLOCK", block)
+    source = put("x,note\n" + body)
+    rows = zip(cells_of(source), ["cluster", "1", "", "0"], strict=True)
+    assert cells_of(labelled(source, "out.csv")) == [[*row[:2], label] for row, label in rows]

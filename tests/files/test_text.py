@@ -196,7 +196,7 @@ def test_a_bad_cell_is_found_far_down_the_file(read):
         (lambda text: text.splitlines()[0], "no rows"),
         (lambda text: "name,kind\na,b\nc,d\n", "no column of numbers"),
         (lambda text: text[:-12], "line 31 has 4 cells .* cut off"),
-        (lambda text: text + "00", "line 32 has 1 cells .* cut off"),
+        (lambda text: text + "00", "line 32 has 1 cell .* cut off"),
         (lambda text: text + '0031,1,2,3,"te', "line 32 has a quoted cell"),
         (lambda text: text.replace("0009,", '0009,"'), "line 10 has a quoted cell"),
         (lambda text: text.replace("0009,", "0009,1,"), "line 10 has 6 cells"),
