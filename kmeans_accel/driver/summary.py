@@ -16,7 +16,7 @@ Prepare: TypeAlias = Callable[[NDArray[Any], Floats | None], Any]
 # Cells for each cluster. With fewer than the least, their borders would decide the search.
 _CELLS_PER_CLUSTER = 64
 _LEAST_CELLS_PER_CLUSTER = 24
-_LEAST_CLUSTERS = 32
+_LEAST_CLUSTERS = 10
 _LEAST_ROWS_PER_CELL = 8
 # Wider rows are most likely sparse, and their stand-ins, which are dense, would outweigh them.
 MOST_DENSE_COLUMNS = 4096
