@@ -85,15 +85,17 @@ class NaiveRows:
         return self.nearest(centers), distances(self.X, centers).min(axis=1)
 
     def absorb(self, indices, centers, book, groups=None):
-        indices = np.arange(len(self.X)) if indices is None else indices
-        lengths, errors = distances(self.X[indices], centers), np.zeros(len(centers))
+        lengths = distances(self.X[indices], centers)
         if groups:
             orders = distances(self.X[indices], groups.guides).argsort(axis=1, kind="stable")
             for row, order in zip(lengths, orders, strict=True):
                 row[np.isin(groups.homes, order[groups.probes :])] = np.inf
-        labels = lengths.argmin(axis=1)
-        for j in np.unique(labels[self.w[indices] > 0]):
-            members = indices[labels == j]
+        return NaiveRows(self.X[indices], self.w[indices]).add(lengths.argmin(axis=1), book)
+
+    def add(self, labels, book):
+        errors = np.zeros(len(book.means))
+        for j in np.unique(labels[self.w > 0]):
+            members = labels == j
             gaps, w = self.X[members] - book.means[j].astype(np.longdouble), self.w[members]
             book.masses[j] += w.sum()
             book.means[j] += w @ gaps / book.masses[j]

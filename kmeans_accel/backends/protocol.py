@@ -207,17 +207,21 @@ class WholeRows(Rows, Protocol):
     def closest(self, centers: Array) -> tuple[NDArray[Any], Floats]:
         """On the host: each row's nearest centre, and its distance to it."""
 
-    def absorb(
-        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
-    ) -> Floats:
-        """Add these rows, or all, to the book's clusters, each by the nearest centre that it sees.
-
-        Groups come only with indices, and with 64 columns or more. For such a batch a backend
-        may, very rarely, take a centre that is nearly as near.
+    def add(self, labels: NDArray[np.int32], book: Codebook) -> Floats:
+        """Add every row to the book's cluster of its label. Returns each cluster's Σw|g|².
 
         With g for a row less that cluster's mean, and w for its weight, the mass grows by Σw and
         the mean by Σwg / mass. The axis a takes a step of the power method: the new spread and
-        axis are the length and direction of spread × a + Σwg(g·a). Returns each cluster's Σw|g|².
+        axis are the length and direction of spread × a + Σwg(g·a).
+        """
+
+    def absorb(
+        self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
+    ) -> Floats:
+        """`add` for these rows, each labelled by the nearest centre that it sees.
+
+        A row may, very rarely, get a centre that is only nearly as near. Rows that have groups
+        have 64 columns or more.
         """
 
 

@@ -88,9 +88,10 @@ class SphericalRows:
         dtype = np.result_type(self.dtype, centers.dtype)
         return matrix if matrix.dtype == dtype else matrix.astype(dtype)
 
-    def absorb(
-        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
-    ) -> Floats:
+    def add(self, labels: NDArray[np.int32], book: Codebook) -> Floats:
+        return self._rows.add(labels, book)
+
+    def absorb(self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None) -> Floats:
         return self._rows.absorb(indices, self._units.of(centers), book, groups)
 
     def to_host(self, array: Array) -> NDArray[Any]:

@@ -17,6 +17,12 @@ from kmeans_accel.driver.summary import Prepare
 _PRICED = 128
 # Distances between centres that are held at a time.
 _MOST_PAIRS = 1 << 21
+# What a row's distance has over this many typical ones, a new centre could save.
+_USUAL = 1.5
+# A cluster is left alone unless a new centre could save this share of its error.
+_UPSET = 0.2
+# An heir's prices hold until it has grown by this share.
+_STEADY = 0.25
 
 
 class Memory(NamedTuple):
@@ -34,42 +40,69 @@ class _Merges(NamedTuple):
     costs: Floats
 
 
+class _Trial(NamedTuple):
+    """A chunk added to a memory."""
+
+    grown: Memory
+    labels: NDArray[np.int32]
+    distances: Floats
+    errors: Floats
+
+
 def add_chunk(rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare) -> Memory:
     """The memory after these rows. `prepare` must measure Euclidean distances."""
-    k = len(memory.means)
-    grown, errors = _absorb(rows, memory)
-    if k == 1 or not most_moves:
-        return grown
-    prices = _cheapest_merges(memory, _PRICED, prepare).costs
-    # A new centre saves at most its cluster's error, and one merge must then be paid for.
-    while (added := len(memory.means) - k) < most_moves:
-        worst = np.argsort(-errors, kind="stable")[: most_moves - added]
-        worst = worst[errors[worst] > prices.take(added + np.arange(len(worst)), mode="clip")]
-        if not len(worst) or not len(newcomers := _farthest_rows(rows, memory.means, worst)):
+    k, trial, prices = len(memory.means), _try(rows, memory), None
+    while k > 1 and (added := len(memory.means) - k) < most_moves:
+        if not len(upset := _upset_clusters(rows, memory, trial)):
             break
+        # A new centre saves at most its cluster's error, and one merge must then be paid for.
+        prices = _cheapest_merges(memory, _PRICED, prepare).costs if prices is None else prices
+        worst = upset[np.argsort(-trial.errors[upset], kind="stable")[: most_moves - added]]
+        worst = worst[trial.errors[worst] > prices.take(added + np.arange(len(worst)), mode="clip")]
+        if not len(worst) or not len(farthest := _farthest_rows(rows, trial, worst)):
+            break
+        newcomers = rows.to_host(rows.take(farthest))
         means = np.concatenate([memory.means, newcomers], dtype=memory.means.dtype)
         memory = Memory(means, np.append(memory.masses, np.zeros(len(newcomers))))
-        grown, errors = _absorb(rows, memory)
+        trial = _try(rows, memory)
+    grown = trial.grown
     while len(grown.means) > k:
         grown = _merge_some(grown, len(grown.means) - k, prepare)
     return grown
 
 
-def _absorb(rows: WholeRows, memory: Memory) -> tuple[Memory, Floats]:
-    book = Codebook(memory.means.copy(), memory.masses.copy())
-    errors = rows.absorb(None, memory.means, book)
-    return Memory(book.means, book.masses), errors
+def _try(rows: WholeRows, memory: Memory) -> _Trial:
+    grown, (labels, distances) = Memory(*map(np.copy, memory)), rows.closest(memory.means)
+    return _Trial(grown, labels, distances, rows.add(labels, Codebook(*grown)))
 
 
-def _farthest_rows(rows: WholeRows, centers: NDArray[Any], clusters: Indices) -> NDArray[Any]:
+def _upset_clusters(rows: WholeRows, memory: Memory, trial: _Trial) -> Indices:
+    """Those whose new rows lie to one side, or include some that are far out.
+
+    In the rest the error is scatter in all directions, of which a new centre would save little.
+    """
+    k, (means, masses), distances = len(memory.means), trial.grown, trial.distances
+    weights = 1 if rows.weights is None else rows.weights
+    added = np.bincount(trial.labels, rows.weights, k)
+    steps = means - memory.means
+    # The squared gap from each mean to that of its new rows, times their weight.
+    aside = np.einsum("ij,ij->i", steps, steps, dtype=np.float64) * masses
+    aside *= masses / np.where(added > 0, added, np.inf)
+    usual = _USUAL * np.partition(distances, (len(distances) - 1) // 2)[(len(distances) - 1) // 2]
+    spare = np.maximum(distances - usual, 0) - _UPSET * distances
+    return np.flatnonzero((aside > _UPSET * trial.errors) | (np.bincount(trial.labels, spare * weights, k) > 0))
+
+
+def _farthest_rows(rows: WholeRows, trial: _Trial, clusters: Indices) -> Indices:
     """The farthest row of each of these clusters, unless it has no weight or lies on its centre."""
-    labels, distances = rows.closest(centers)
+    labels, distances = trial.labels, trial.distances
     if rows.weights is not None:
         distances = distances * (rows.weights > 0)
-    members = np.flatnonzero(np.isin(labels, clusters) & (distances > 0))
-    members = members[np.argsort(-distances[members], kind="stable")]
-    farthest = members[np.unique(labels[members], return_index=True)[1]]
-    return rows.to_host(rows.take(farthest)) if len(farthest) else centers[:0]
+    farthest = np.full(len(trial.errors), np.inf)
+    farthest[clusters] = np.finfo(float).smallest_subnormal
+    np.maximum.at(farthest, labels, distances)
+    found = np.flatnonzero(distances == farthest[labels])
+    return found[np.unique(labels[found], return_index=True)[1]]
 
 
 def _cheapest_merges(memory: Memory, count: int, prepare: Prepare) -> _Merges:
@@ -91,22 +124,23 @@ def _cheapest_merges(memory: Memory, count: int, prepare: Prepare) -> _Merges:
 
 
 def _merge_some(memory: Memory, most: int, prepare: Prepare) -> Memory:
-    """Make those of the `most` cheapest merges whose price no cheaper one has changed."""
+    """Make those of the `most` cheapest merges whose price no cheaper one has changed much."""
     means, masses = memory
     merges = _cheapest_merges(memory, _PRICED + 2 * most, prepare)
-    changed, kept = np.zeros(len(means), bool), np.ones(len(means), bool)
-    for pair in zip(merges.leavers[:most], merges.heirs[:most], strict=True):
-        # The lower index stays, so that labels keep their meaning where they can.
-        heir, leaver = sorted(pair)
-        if changed[heir] or changed[leaver]:
+    priced, places, kept = masses.copy(), np.arange(len(means)), np.ones(len(means), bool)
+    for pair in zip(merges.leavers[:most].tolist(), merges.heirs[:most].tolist(), strict=True):
+        light, heavy = pair if priced[pair[0]] < priced[pair[1]] else pair[::-1]
+        steady = masses[light] == priced[light] and masses[heavy] <= (1 + _STEADY) * priced[heavy]
+        if not (steady and kept[light] and kept[heavy]):
             continue
-        light, heavy = pair if masses[pair[0]] < masses[pair[1]] else pair[::-1]
-        joint = masses[light] + masses[heavy]
+        masses[heavy] += masses[light]
         step = np.subtract(means[light], means[heavy], dtype=np.float64)
-        means[heir] = means[heavy] + step * (masses[light] / (joint or 1))
-        masses[heir], changed[heir], changed[leaver], kept[leaver] = joint, True, True, False
+        means[heavy] += step * (masses[light] / (masses[heavy] or 1))
+        # The lower index stays, so that labels keep their meaning where they can.
+        places[heavy], kept[light] = min(places[heavy], places[light]), False
+    count, order = int(kept.sum()), np.full(len(means), -1)
+    order[places[kept]] = np.flatnonzero(kept)
     # The last centres fill the holes.
-    count = int(kept.sum())
-    holes, last = np.flatnonzero(~kept[:count]), count + np.flatnonzero(kept[count:])
-    means[holes], masses[holes] = means[last], masses[last]
-    return Memory(means[:count], masses[:count])
+    order, last = order[:count], order[count:]
+    order[order < 0] = last[last >= 0]
+    return Memory(means[order], masses[order])

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_random_state
 
 from kmeans_accel.backends.cells import CellError
 from kmeans_accel.backends.choice import in_pieces, prepare_whole
@@ -21,6 +20,7 @@ from kmeans_accel.driver.stream import Memory, add_chunk
 from kmeans_accel.estimators.inputs import as_rows, as_weights, naming_columns, require_enough_rows
 from kmeans_accel.estimators.parameters import check_parameters
 from kmeans_accel.estimators.progress import progress_bar
+from kmeans_accel.estimators.randomness import as_generator
 from kmeans_accel.estimators.starts import Clusterer
 
 # The default sample for a start holds this many batches, or rows for each centre if that is more.
@@ -117,7 +117,7 @@ class MiniBatchKMeans(Clusterer):
         """Cluster the rows of X. A row of weight 0 gets a label but never moves a centre."""
         array, k = self._checked(X), int(self.n_clusters)
         require_enough_rows(array.shape[0], k)
-        random_state = check_random_state(self.random_state)
+        random_state = as_generator(self.random_state)
         grows = isinstance(self.init, str) and self.init == "auto"
         with naming_columns(X), progress_bar(bool(self.verbose)) as observe:
             rows = self._prepare(array, as_weights(sample_weight, array.shape[0]))
@@ -160,7 +160,7 @@ class MiniBatchKMeans(Clusterer):
 
     def _checked(self, X: ArrayLike) -> Array:
         check_parameters(type(self).__name__, vars(self))
-        array = as_rows(X)
+        array = as_rows(X, self.n_threads)
         if in_pieces(array):
             raise ValueError(
                 f"{type(self).__name__} draws rows at random, which is too slow from Dask, HDF5 or "
@@ -191,7 +191,7 @@ class MiniBatchKMeans(Clusterer):
         """With too few rows to pick k from, some centres are copies."""
         k = int(self.n_clusters)
         count = min(k, X.shape[0]) if isinstance(self.init, str) else k
-        start, _ = self._start(X, rows, count, check_random_state(self.random_state))
+        start, _ = self._start(X, rows, count, as_generator(self.random_state))
         return np.resize(start, (k, X.shape[1]))
 
     def _start(

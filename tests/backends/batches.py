@@ -36,12 +36,13 @@ class WholeContract:
             assert_allclose(ours, theirs, rtol=0, atol=1e-6 * expected.spreads.max())
 
     @pytest.mark.parametrize("dtype", ["float64", "uint8"])
-    def test_all_rows_are_absorbed_by_a_book_with_no_axes(self, prepare, dtype):
+    def test_all_rows_are_added_to_a_book_with_no_axes(self, prepare, dtype):
         rng = np.random.default_rng(0)
         X, weights = rng.integers(99, size=(200, 19)).astype(dtype), uneven_weights(rng, 200)
         books = [Codebook(X[:9].astype(float), np.ones(9)) for _ in range(2)]
-        ours = prepare(X, weights, Job(9, False)).absorb(None, X[:9].astype(float), books[0])
-        assert_allclose(ours, NaiveRows(X, weights).absorb(None, X[:9], books[1]), rtol=1e-9)
+        labels = rng.integers(8, size=200, dtype=np.int32)
+        ours = prepare(X, weights, Job(9, False)).add(labels, books[0])
+        assert_allclose(ours, NaiveRows(X, weights).add(labels, books[1]), rtol=1e-9)
         assert_allclose(books[0].means, books[1].means, rtol=1e-12)
 
     @pytest.mark.parametrize(

@@ -46,9 +46,9 @@ _RUN = 6
 _LEAST_SPREAD = 1e-300
 
 
-def picked(values: Floats | None, indices: Indices | None) -> Floats | None:
+def picked(values: Floats | None, indices: Indices) -> Floats | None:
     """A batch's weights or scales."""
-    return values if values is None or indices is None else values[indices]
+    return None if values is None else values[indices]
 
 
 class _GatherJob(Bundle):

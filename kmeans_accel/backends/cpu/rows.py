@@ -133,20 +133,20 @@ class CpuRows(Drawing):
             matrix[self._given.scales == 0] = RIGHT_ANGLE
         return matrix
 
+    def add(self, labels: I32, book: Codebook) -> Floats:
+        return absorb(self._team, self._given, Book(self._team, book, labels, self.weights))
+
     def absorb(
-        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+        self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
     ) -> Floats:
-        team, batch, source = self._team, self._given, self._as_source(centers)
-        if indices is None:
-            labels = self._nearest(source)
+        team, source = self._team, self._as_source(centers)
+        batch = Source(self._given.array, picked(self._given.scales, indices), indices)
+        if self._prober:
+            labels = self._prober.nearest(batch, source, groups)
+            self._check(self._prober.path)
         else:
-            batch = Source(batch.array, picked(batch.scales, indices), indices)
-            if self._prober:
-                labels = self._prober.nearest(batch, source, groups)
-                self._check(self._prober.path)
-            else:
-                batch = gathered(team, batch)
-                labels = self._nearest(source, batch)
+            batch = gathered(team, batch)
+            labels = self._nearest(source, batch)
         return absorb(team, batch, Book(team, book, labels, picked(self.weights, indices)))
 
     def to_host(self, array: Array) -> NDArray[Any]:

@@ -91,23 +91,23 @@ class GpuRows(Drawing):
             distances[start : start + step] = self._transform(part, table, dtype).get()
         return distances
 
+    def add(self, labels: NDArray[np.int32], book: Codebook) -> Floats:
+        return absorb(self.device, self.table, labels, self.weights, book)
+
     def absorb(
-        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+        self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
     ) -> Floats:
-        picks = np.arange(self.table.n) if indices is None else indices
-        device, batch, frame = self.device, self._part(picks), self.survey.frame
+        device, batch, frame = self.device, self._part(indices), self.survey.frame
         search = Search(device, batch, frame, pack_rows(device, batch, frame), len(centers))
         search.run(centers)
         labels = search.labels.get()
 
         def measure(rows: Indices, points: Floats) -> Floats:
-            return self._transform(
-                self._part(picks[rows]), device.table(points), points.dtype
-            ).get()
+            return self._transform(self._part(indices[rows]), device.table(points), points.dtype).get()
 
         if groups:
             keep_to_groups(labels, self.to_host(centers), groups, measure)
-        weights = None if self.weights is None else self.weights[picks]
+        weights = None if self.weights is None else self.weights[indices]
         return absorb(device, batch, labels, weights, book)
 
     def to_host(self, array: Array) -> NDArray[Any]:

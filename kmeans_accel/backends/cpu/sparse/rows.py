@@ -88,14 +88,17 @@ class SparseRows(Drawing):
             matrix[self._source.scales == 0] = RIGHT_ANGLE
         return matrix
 
+    def add(self, labels: I32, book: Codebook) -> Floats:
+        return absorb(self._team, self._source, Book(self._team, book, labels, self.weights))
+
     def absorb(
-        self, indices: Indices | None, centers: Array, book: Codebook, groups: Groups | None = None
+        self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
     ) -> Floats:
         team, batch = self._team, self._part(indices)
         labels = distances.nearest(team, batch, self._load(centers))
 
         def measure(rows: Indices, points: Floats) -> Floats:
-            part = self._part(rows if indices is None else indices[rows])
+            part = self._part(indices[rows])
             lexicon = Lexicon().load(team, points, part.d)
             return distances.distance_matrix(team, part, lexicon, np.float64)
 
@@ -106,9 +109,7 @@ class SparseRows(Drawing):
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
-    def _part(self, indices: Indices | None) -> SparseSource:
-        if indices is None:
-            return self._source
+    def _part(self, indices: Indices) -> SparseSource:
         return SparseSource(self._X[indices], picked(self._source.scales, indices))
 
     def _load(self, centers: Array) -> Lexicon:
