@@ -14,19 +14,16 @@ _MOST_PAIRS = 1 << 22
 
 def keep_to_groups(
     labels: NDArray[Any],
-    centers: NDArray[Any],
     groups: Groups,
-    measure: Callable[[Indices, Floats], Floats],
+    to_guides: Floats,
+    to_centers: Callable[[Indices], Floats],
 ) -> None:
-    """Relabel the few rows that do not see their nearest centre.
-
-    `measure` is `transform` for some of the rows.
-    """
-    rows, step = np.arange(len(labels)), 1 + _MOST_PAIRS // len(centers)
-    order = measure(rows, groups.guides).argsort(axis=1, kind="stable")
-    seen = order.argsort(axis=1) < groups.probes
-    strays = np.flatnonzero(~seen[rows, groups.homes[labels]])
+    """Relabel the few rows that do not see their nearest centre. Distances are as `transform`'s."""
+    seen = to_guides.argsort(axis=1, kind="stable").argsort(axis=1) < groups.probes
+    strays = np.flatnonzero(~seen[np.arange(len(labels)), groups.homes[labels]])
+    step = 1 + _MOST_PAIRS // len(groups.homes)
     for start in range(0, len(strays), step):
         part = strays[start : start + step]
-        distances = measure(part, centers.astype(np.float64, copy=False))
-        labels[part] = np.where(seen[part][:, groups.homes], distances, np.inf).argmin(axis=1)
+        labels[part] = np.where(seen[part][:, groups.homes], to_centers(part), np.inf).argmin(
+            axis=1
+        )

@@ -4,6 +4,7 @@ Between unit vectors the distance is 2 (1 - cosine). So centres go down at unit 
 means come back at unit length, and sums of distances are halved.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -44,11 +45,21 @@ def unit_centers(centers: NDArray[Any], n_threads: int | None) -> NDArray[Any]:
     return np.where(is_unit[:, None], centers, units.astype(centers.dtype))
 
 
+def _directing(rows: Any, team: Team) -> Callable[[Array], Array]:
+    """What brings centres to unit length for these rows, unless they see to that themselves."""
+    return np.asarray if _finds_directions(rows) else Directions(team).of
+
+
+def _finds_directions(rows: Any) -> bool:
+    """Such rows take centres of any length, and give unit means that weigh their sums' lengths."""
+    return getattr(rows, "finds_directions", False)
+
+
 class SphericalRows:
     """Centres and means are on the host. It answers `WholeRows` if the rows within do."""
 
     def __init__(self, rows: Any, team: Team) -> None:
-        self._rows, self._team, self._units = rows, team, Directions(team)
+        self._rows, self._team, self._units = rows, team, _directing(rows, team)
         self.shape, self.dtype, self.weights = rows.shape, rows.dtype, rows.weights
 
     @property
@@ -68,21 +79,21 @@ class SphericalRows:
         return SphericalPartition(self._rows, n_clusters, self._team)
 
     def draw(self, centers: Array, count: int, seed: int) -> Draw:
-        return self._rows.draw(self._units.of(centers), count, seed)
+        return self._rows.draw(self._units(centers), count, seed)
 
     def nearest(self, centers: Array) -> Array:
-        return self._rows.nearest(self._units.of(centers))
+        return self._rows.nearest(self._units(centers))
 
     def closest(self, centers: Array) -> tuple[NDArray[Any], Floats]:
-        labels, distances = self._rows.closest(self._units.of(centers))
+        labels, distances = self._rows.closest(self._units(centers))
         return labels, distances / 2
 
     def inertia(self, centers: Array) -> float:
-        return self._rows.inertia(self._units.of(centers)) / 2
+        return self._rows.inertia(self._units(centers)) / 2
 
     def transform(self, centers: Array) -> Array:
         """1 - cosine."""
-        matrix = self._rows.transform(self._units.of(centers))
+        matrix = self._rows.transform(self._units(centers))
         matrix *= matrix
         matrix *= 0.5
         dtype = np.result_type(self.dtype, centers.dtype)
@@ -91,8 +102,10 @@ class SphericalRows:
     def add(self, labels: NDArray[np.int32], book: Codebook) -> Floats:
         return self._rows.add(labels, book)
 
-    def absorb(self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None) -> Floats:
-        return self._rows.absorb(indices, self._units.of(centers), book, groups)
+    def absorb(
+        self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
+    ) -> Floats:
+        return self._rows.absorb(indices, self._units(centers), book, groups)
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return self._rows.to_host(array)
@@ -106,18 +119,18 @@ class SphericalPartition:
 
     def __init__(self, rows: Rows, k: int, team: Team) -> None:
         self._rows, self._partition, self._team = rows, rows.partition(k), team
-        self._centers, self._means = Directions(team), Directions(team)
+        self._units, self._means = _directing(rows, team), Directions(team)
         # Rounding a direction to the centres' dtype leaves less than this between it and its rows.
         self._rounding = (2 * float(np.finfo(rows.dtype).eps)) ** 2
 
     def assign(self, centers: Array) -> Totals:
-        totals = self._partition.assign(self._centers.of(centers))
-        means = self._means.of(self._rows.to_host(totals.means))
-        means[totals.sizes == 0] = 0
+        totals = self._partition.assign(self._units(centers))
+        means, weights = totals.means, totals.weights
+        if not _finds_directions(self._rows):
+            means = self._means.of(self._rows.to_host(means))
+            means[totals.sizes == 0], weights = 0, weights * self._means.lengths
         step = partial(step_to, self._team, self._rows.dtype, centers, means)
-        return totals._replace(
-            step=step, means=means, weights=totals.weights * self._means.lengths / 2
-        )
+        return totals._replace(step=step, means=means, weights=weights / 2)
 
     def farthest(self, count: int) -> Outliers:
         rows, clusters, distances = self._partition.farthest(count)

@@ -90,7 +90,9 @@ def _upset_clusters(rows: WholeRows, memory: Memory, trial: _Trial) -> Indices:
     aside *= masses / np.where(added > 0, added, np.inf)
     usual = _USUAL * np.partition(distances, (len(distances) - 1) // 2)[(len(distances) - 1) // 2]
     spare = np.maximum(distances - usual, 0) - _UPSET * distances
-    return np.flatnonzero((aside > _UPSET * trial.errors) | (np.bincount(trial.labels, spare * weights, k) > 0))
+    return np.flatnonzero(
+        (aside > _UPSET * trial.errors) | (np.bincount(trial.labels, spare * weights, k) > 0)
+    )
 
 
 def _farthest_rows(rows: WholeRows, trial: _Trial, clusters: Indices) -> Indices:

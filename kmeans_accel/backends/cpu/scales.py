@@ -39,20 +39,26 @@ def unit_scale(square: float, factor: float) -> Any:
     return np.nan if not square < np.inf else scale if scale < np.inf else 0.0
 
 
+@helper
+def row_scale(source: Source, row: U8, upcoming: U8) -> Any:
+    """What brings this row to unit length, while the one at the upcoming address is prefetched."""
+    for factor in (1.0, MAGNIFIED):
+        squares = full(0, np.float64, LANES)
+        for column in range(0, source.d, LANES):
+            prefetch_cells(source, upcoming, column)
+            values = cells(source, row, column) * factor
+            squares += values * values
+        if not total(squares) < FAINT:
+            break
+    return unit_scale(total(squares), factor)
+
+
 @Kernel
 def _scale_block(job: _ScalesJob, block: int, scratch: U8) -> None:
     source = job.source
     for i in range(block * job.block_rows, minimum((block + 1) * job.block_rows, source.n)):
-        row, upcoming = row_at(source, i, scratch), row_address(source, i + source.lookahead)
-        for factor in (1.0, MAGNIFIED):
-            squares = full(0, np.float64, LANES)
-            for column in range(0, source.d, LANES):
-                prefetch_cells(source, upcoming, column)
-                values = cells(source, row, column) * factor
-                squares += values * values
-            job.scales[i] = unit_scale(total(squares), factor)
-            if not total(squares) < FAINT:
-                break
+        row = row_at(source, i, scratch)
+        job.scales[i] = row_scale(source, row, row_address(source, i + source.lookahead))
         for column in range(0, source.d if present(job.units) else 0, LANES):
             unit = cells(source, row, column) * job.scales[i]
             store(at(job.units, i * source.d), column, unit, source.d)

@@ -1,6 +1,6 @@
 """The GPU's `Rows` and `Partition`."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -102,11 +102,12 @@ class GpuRows(Drawing):
         search.run(centers)
         labels = search.labels.get()
 
-        def measure(rows: Indices, points: Floats) -> Floats:
-            return self._transform(self._part(indices[rows]), device.table(points), points.dtype).get()
+        def measure(points: Array, rows: Indices | slice = slice(None)) -> Floats:
+            part, dtype = self._part(indices[rows]), np.dtype(np.float64)
+            return self._transform(part, device.table(points), dtype).get()
 
         if groups:
-            keep_to_groups(labels, self.to_host(centers), groups, measure)
+            keep_to_groups(labels, groups, measure(groups.guides), partial(measure, centers))
         weights = None if self.weights is None else self.weights[indices]
         return absorb(device, batch, labels, weights, book)
 

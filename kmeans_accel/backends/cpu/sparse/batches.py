@@ -38,11 +38,11 @@ def _absorb_cluster(job: _AbsorbJob, j: int, scratch: U8) -> None:
     for member in range(members.starts[j], members.starts[j + 1]):
         i, square, height = members.rows[member], total(squares), -total(heights)
         weight = book.weights[i] if present(book.weights) else 1.0
-        for place in range(source.starts[i], source.starts[i + 1]):
+        for place in range(source.starts[i], source.stops[i]):
             value, column = entry(source, i, place), source.columns[place]
             square += value * (value - 2 * cell(book.means, mean, column))
             height += value * cell(axes, axis, column)
-        for place in range(source.starts[i], source.starts[i + 1]):
+        for place in range(source.starts[i], source.stops[i]):
             value, column = entry(source, i, place) * weight, source.columns[place]
             pull[column] += value
             stretch[column] += value * height

@@ -11,8 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kmeans_accel.backends.cosine import ALIGNED
-from kmeans_accel.backends.cpu.native import F64, I32, I64, LINE, U8, Bundle, Kernel, helper, pieces
-from kmeans_accel.backends.cpu.operations import at, low_bits, lowest_bit, prefetch, present, view
+from kmeans_accel.backends.cpu.native import F64, I32, I64, U8, Bundle, Kernel, helper, pieces
+from kmeans_accel.backends.cpu.operations import (
+    at,
+    call,
+    local,
+    low_bits,
+    lowest_bit,
+    prefetch,
+    present,
+    view,
+)
 from kmeans_accel.backends.cpu.simd import (
     HALF,
     bits,
@@ -28,18 +37,12 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     where,
 )
-from kmeans_accel.backends.cpu.sparse.source import (
-    STRIDE,
-    Lexicon,
-    SparseSource,
-    center_cell,
-    entry,
-)
+from kmeans_accel.backends.cpu.sparse.lexicon import STRIDE, Lexicon, center_cell
+from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Indices
 
 _BLOCK = 256
-_ENTRIES_AHEAD = 16
 CANCELLED = 2.0**-4
 """A distance below this share of |x|² + |c|² is summed again, as it is defined."""
 _UNDERFLOW = 2.0**-1000
@@ -65,14 +68,14 @@ class _Job(Bundle):
 def _defined_distance(source: SparseSource, i: int, lexicon: Lexicon, j: int) -> Any:
     if present(source.scales):
         cosine = 0.0
-        for place in range(source.starts[i], source.starts[i + 1]):
+        for place in range(source.starts[i], source.stops[i]):
             cosine += entry(source, i, place) * center_cell(lexicon, j, source.columns[place])
         if cosine < ALIGNED:
             return 2 - 2 * cosine
     columns, count = at(lexicon.columns, j * lexicon.d), lexicon.counts[j]
     result, passed = 0.0, 0
-    for place in range(source.starts[i], source.starts[i + 1] + 1):
-        column = source.columns[place] if place < source.starts[i + 1] else source.d
+    for place in range(source.starts[i], source.stops[i] + 1):
+        column = source.columns[place] if place < source.stops[i] else source.d
         while passed < count and columns[passed] <= column:
             value = center_cell(lexicon, j, columns[passed]) if columns[passed] < column else 0.0
             result += value * value
@@ -83,42 +86,14 @@ def _defined_distance(source: SparseSource, i: int, lexicon: Lexicon, j: int) ->
     return result
 
 
-def _multiplier(lanes: int) -> Any:
-    def multiply(source: SparseSource, i: int, lexicon: Lexicon, j: int, products: F64) -> None:
-        """Write x·c for so many centres from j on, whose sums stay in registers meanwhile."""
-        sums = full(0, np.float64, lanes)
-        for place in range(source.starts[i], source.starts[i + 1]):
-            first = source.columns[place] * lexicon.width + j
-            if lexicon.single:
-                theirs = convert(load(view(lexicon.table, np.float32), first, lanes), np.float64)
-            else:
-                theirs = load(view(lexicon.table, np.float64), first, lanes)
-            sums = multiply_add(theirs, entry(source, i, place), sums)
-        store(products, j, sums)
-
-    return helper(multiply)
-
-
-_multiply_many, _multiply_few = _multiplier(STRIDE), _multiplier(HALF)
-
-
 @helper
 def _multiply(source: SparseSource, i: int, lexicon: Lexicon, products: F64) -> Any:
     """Write x·c for every centre, and return |x|²."""
-    line_bytes, last = lexicon.width * (4 if lexicon.single else 8), source.starts[source.n] - 1
-    square, j = 0.0, 0
-    for place in range(source.starts[i], source.starts[i + 1]):
-        square += entry(source, i, place) * entry(source, i, place)
-        upcoming = source.columns[minimum(place + _ENTRIES_AHEAD, last)] * line_bytes
-        for offset in range(0, line_bytes, LINE):
-            prefetch(at(lexicon.table, upcoming + offset))
-    while lexicon.k - j > 2 * HALF:
-        _multiply_many(source, i, lexicon, j, products)
-        j += STRIDE
-    while j < lexicon.k:
-        _multiply_few(source, i, lexicon, j, products)
-        j += HALF
-    return square
+    square, upcoming = local(np.float64, 1), source.starts[minimum(i + 2, source.n - 1)]
+    prefetch(at(source.columns, upcoming))
+    prefetch(at(source.values, upcoming * (4 if source.single else 8)))
+    call(lexicon.multiply, lexicon, source, i, products, square)
+    return square[0]
 
 
 @Kernel
@@ -194,7 +169,7 @@ def _measure_own_block(job: _Job, block: int, scratch: U8) -> None:
         i = job.rows[position] if present(job.rows) else position
         j, product = np.int64(job.labels[i]), 0.0
         terms = lexicon.squares[j]
-        for place in range(source.starts[i], source.starts[i + 1]):
+        for place in range(source.starts[i], source.stops[i]):
             value = entry(source, i, place)
             terms += value * value
             product += value * center_cell(lexicon, j, source.columns[place])

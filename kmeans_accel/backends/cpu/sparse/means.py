@@ -6,7 +6,17 @@ from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.members import Members, members_of
 from kmeans_accel.backends.cpu.native import F64, I32, I64, U8, Bundle, Kernel, helper, padded
 from kmeans_accel.backends.cpu.operations import at, prefetch, present, view
-from kmeans_accel.backends.cpu.simd import bits, full, fused_multiply_add, load, minimum, store
+from kmeans_accel.backends.cpu.scales import row_scale
+from kmeans_accel.backends.cpu.simd import (
+    HALF,
+    bits,
+    full,
+    fused_multiply_add,
+    load,
+    minimum,
+    store,
+)
+from kmeans_accel.backends.cpu.source import Source, row_address
 from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry
 from kmeans_accel.backends.cpu.sums import quotient, two_sum
 from kmeans_accel.backends.cpu.threads import Team
@@ -22,7 +32,9 @@ class _MeansJob(Bundle):
     clusters: I64
     width: int
     """Sums in the scratch. As many errors follow."""
-    means: F64
+    means: Source
+    filled: U8
+    """For each mean and run of HALF columns, whether it has a value other than zero."""
     cluster_weights: F64
     sizes: I64
 
@@ -42,7 +54,10 @@ def _sum_cluster(job: _MeansJob, task: int, scratch: U8) -> None:
         store(sums, column, full(0, np.float64, LANES))
     size, stop, added, added_error = 0, members.starts[j + 1], 0.0, 0.0
     for member in range(members.starts[j], stop):
-        prefetch(at(source.starts, members.rows[minimum(member + 2 * _ROWS_AHEAD, stop - 1)]))
+        later = members.rows[minimum(member + 2 * _ROWS_AHEAD, stop - 1)]
+        prefetch(at(source.starts, later))
+        if present(source.scales):
+            prefetch(at(source.scales, later))
         upcoming = source.starts[members.rows[minimum(member + _ROWS_AHEAD, stop - 1)]]
         prefetch(at(source.columns, upcoming))
         prefetch(at(source.values, upcoming * (4 if source.single else 8)))
@@ -51,19 +66,37 @@ def _sum_cluster(job: _MeansJob, task: int, scratch: U8) -> None:
         size += weight > 0
         added, dropped = two_sum(added, weight)
         added_error += dropped
-        for place in range(source.starts[i], source.starts[i + 1]):
+        for place in range(source.starts[i], source.stops[i]):
             _add(sums, errors, source.columns[place], entry(source, i, place), weight)
     weight, weight_error = two_sum(added, added_error)
+    # Most of a mean is zero and stays so. Only the other runs of columns are written.
+    runs, count = view(at(errors, job.width), np.int64), 0
+    filled = at(job.filled, j * (job.width // HALF))
+    for run in range(job.width // HALF):
+        now = bits((load(sums, run * HALF, HALF) != 0) | (load(errors, run * HALF, HALF) != 0)) != 0
+        runs[count] = run * HALF
+        count += now | (filled[run] != 0)
+        filled[run] = now
+    mean, scale = view(row_address(job.means, j), np.float64), 1.0
+    for run in range(count if size else 0):
+        prefetch(at(mean, runs[run]))
+        some, error = load(sums, runs[run], HALF), load(errors, runs[run], HALF)
+        store(sums, runs[run], quotient(some, error, weight, weight_error))
+    if present(source.scales) and size:
+        scale = row_scale(job.means, scratch, scratch)
+        weight = weight / scale if scale else 0
+    for run in range(count):
+        store(mean, runs[run], load(sums, runs[run], HALF) * scale, d)
+    if scale == 0:
+        mean[0], filled[0] = 1, 1
     job.sizes[j], job.cluster_weights[j] = size, weight
-    for column in range(0, d, LANES):
-        mean, error = load(sums, column, LANES), load(errors, column, LANES)
-        if bits((mean != 0) | (error != 0)):
-            mean = quotient(mean, error, weight, weight_error)
-        store(at(job.means, j * d), column, mean, d)
 
 
 class SparseMeans:
-    """The totals of the latest labels, in which -1 leaves a row out."""
+    """The totals of the latest labels, in which -1 leaves a row out.
+
+    For the cosine, means have unit length, and a cluster's weight is the length of its rows' sum.
+    """
 
     def __init__(self, team: Team, source: SparseSource, weights: Floats | None, k: int) -> None:
         self._team, self._counted = team, np.full(source.n, -1, np.int32)
@@ -71,7 +104,8 @@ class SparseMeans:
             source=source,
             weights=weights,
             width=padded(source.d, LANES),
-            means=np.zeros((k, source.d)),
+            means=Source(np.zeros((k, source.d))),
+            filled=np.zeros((k, padded(source.d, LANES) // HALF), np.uint8),
             cluster_weights=np.zeros(k),
             sizes=np.zeros(k, np.int64),
         )
@@ -87,6 +121,6 @@ class SparseMeans:
         largest_first = np.argsort(-np.diff(job.members.starts[: k + 1]))
         job.clusters = largest_first[changed[largest_first]]
         cost = job.width + len(labels) / k * (20 + 8 * job.source.row_entries)
-        self._team.run(_sum_cluster, job, len(job.clusters), cost, 16 * job.width)
+        self._team.run(_sum_cluster, job, len(job.clusters), cost, 20 * job.width)
         self._counted = labels
-        return Totals(job.means, job.cluster_weights.copy(), job.sizes.copy(), len(moved))
+        return Totals(job.means.array, job.cluster_weights.copy(), job.sizes.copy(), len(moved))

@@ -14,8 +14,9 @@ from kmeans_accel.backends.cpu.partition import HostPartition
 from kmeans_accel.backends.cpu.seeder import Draws
 from kmeans_accel.backends.cpu.sparse import distances
 from kmeans_accel.backends.cpu.sparse.batches import absorb
+from kmeans_accel.backends.cpu.sparse.lexicon import Lexicon
 from kmeans_accel.backends.cpu.sparse.means import SparseMeans
-from kmeans_accel.backends.cpu.sparse.source import Lexicon, SparseSource, unit_scales
+from kmeans_accel.backends.cpu.sparse.source import SparseSource, unit_scales
 from kmeans_accel.backends.cpu.steps import step_to
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.drawing import Drawing
@@ -36,13 +37,15 @@ from kmeans_accel.backends.protocol import (
 
 class SparseRows(Drawing):
     backend = "cpu"
+    finds_directions = True
+    """Passes over such wide centres could outweigh those over the rows, so kernels scale them."""
 
     def __init__(self, X: Array, weights: Floats | None, job: Job, team: Team) -> None:
         self.shape: tuple[int, int] = X.shape
         self.dtype, self.weights = center_dtype(X.dtype), weights
         _check_entries(X, largest_safe_value(self.shape, weights))
-        self._X, self._team, self._lexicon = X, team, Lexicon()
-        self._source = SparseSource(X)
+        self._X, self._team, self._lexicon = X, team, Lexicon(directions=job.metric == "cosine")
+        self._source = SparseSource.of(X)
         if job.metric == "cosine":
             self._source.scales = unit_scales(self._team, self._source)
             self.weights = without_zero_rows(weights, self._source.scales)
@@ -51,7 +54,7 @@ class SparseRows(Drawing):
         (n, d), source = self.shape, self._source
         values = source.values.view(self.dtype).astype(np.float64)
         if source.scales is not None:
-            values *= np.repeat(source.scales, np.diff(source.starts))
+            values *= np.repeat(source.scales, source.stops - source.starts)
         columns = source.columns.astype(np.intp)
         mean = np.bincount(columns, values, d) / n
         values -= mean[columns]
@@ -61,7 +64,7 @@ class SparseRows(Drawing):
     def take(self, indices: Indices) -> Array:
         taken, source = np.zeros((len(indices), self.shape[1]), self.dtype), self._source
         for row, i in zip(taken, indices, strict=True):
-            span = slice(source.starts[i], source.starts[i + 1])
+            span = slice(source.starts[i], source.stops[i])
             row[source.columns[span]] = self._X.data[span]
         return taken
 
@@ -94,23 +97,19 @@ class SparseRows(Drawing):
     def absorb(
         self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
     ) -> Floats:
-        team, batch = self._team, self._part(indices)
-        labels = distances.nearest(team, batch, self._load(centers))
-
-        def measure(rows: Indices, points: Floats) -> Floats:
-            part = self._part(indices[rows])
-            lexicon = Lexicon().load(team, points, part.d)
-            return distances.distance_matrix(team, part, lexicon, np.float64)
-
+        team, batch = self._team, self._source.part(indices)
+        lexicon = self._load(centers)
+        labels = distances.nearest(team, batch, lexicon)
         if groups:
-            keep_to_groups(labels, centers, groups, measure)
+            measure = partial(distances.distance_matrix, team, dtype=np.float64)
+            to_guides = measure(batch, Lexicon().load(team, groups.guides, batch.d))
+            keep_to_groups(
+                labels, groups, to_guides, lambda rows: measure(batch.part(rows), lexicon)
+            )
         return absorb(team, batch, Book(team, book, labels, picked(self.weights, indices)))
 
     def to_host(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
-
-    def _part(self, indices: Indices) -> SparseSource:
-        return SparseSource(self._X[indices], picked(self._source.scales, indices))
 
     def _load(self, centers: Array) -> Lexicon:
         return self._lexicon.load(self._team, centers, self.shape[1])
@@ -134,7 +133,8 @@ class SparsePartition(HostPartition):
 
     def __init__(self, team: Team, source: SparseSource, weights: Floats | None, k: int) -> None:
         self._team, self._source, self._weights, self._k = team, source, weights, k
-        self._lexicon, self._means = Lexicon(), SparseMeans(team, source, weights, k)
+        self._lexicon = Lexicon(directions=source.scales is not None)
+        self._means = SparseMeans(team, source, weights, k)
 
     def assign(self, centers: Array) -> Totals:
         self._require_shape(centers)
