@@ -26,8 +26,9 @@ from kmeans_accel.driver.summary import Prepare
 # The tuned values were measured on images and word embeddings at k = 1024.
 # A run visits each row this often, but stops sooner when every mean would be precise already.
 _EPOCHS, _MOST_VISITS_PER_CLUSTER = 2.5, 4000
-# Each step also costs a pass over the centres, and more of them gain next to nothing.
-_STEPS = 40
+# Each step also costs a pass over the centres, and more of them gain next to nothing. A few
+# centres need only the least, and two more for each.
+_LEAST_STEPS, _STEPS = 12, 40
 LEAST_BATCH = 1024
 # At first the centres remember this many times sqrt(k × visits) rows, as in e-means' law of steps.
 # The rate of decay then falls along a cosine, towards this share of the first.
@@ -36,7 +37,9 @@ SEEDED = 32
 """Centres to grow from."""
 # Each batch adds half as many centres again, halves the memory, and has so many rows a centre.
 _GROWTH, _GROWTH_DECAY, _GROWTH_ROWS = 1.5, 0.5, 3
-# Looks for centres to move. With so few centres one is cheap enough to follow every step.
+# With this many rows for each visit, only twice as many as are visited get drawn.
+_FEW_VISITS = 8
+# Looks for centres to move. Up to so many centres get one more for every two, as those are cheap.
 _CHECKS, _FEW = 5, 128
 # This share of the centres, the lightest, counts as weak, and at least so many.
 _WEAK_SHARE, _LEAST_WEAK = 0.25, 32
@@ -73,7 +76,7 @@ def automatic_batch_size(n: int, k: int) -> int:
 
 
 def automatic_steps(n: int, k: int, batch_size: int) -> int:
-    return max(_STEPS, math.ceil(_visits(n, k) / batch_size))
+    return max(min(_STEPS, _LEAST_STEPS + 2 * k), math.ceil(_visits(n, k) / batch_size))
 
 
 def weighty_rows(rows: WholeRows) -> Indices:
@@ -89,11 +92,25 @@ class Learner:
     """After `train`: about the weight of each cluster."""
 
     def __init__(
-        self, rows: WholeRows, start: NDArray[Any], k: int, random: RandomState, prepare: Prepare
+        self,
+        rows: WholeRows,
+        start: NDArray[Any],
+        k: int,
+        visits: int,
+        random: RandomState,
+        prepare: Prepare,
     ) -> None:
         self._rows, self._prepare, self._count = rows, prepare, len(start)
         self._random = np.random.default_rng(random.randint(2**31 - 1))
-        d, self._pool, self._next = rows.shape[1], self._random.permutation(weighty_rows(rows)), 0
+        d, weighty, self._next = rows.shape[1], weighty_rows(rows), 0
+        # Shuffling every row could take longer than a run that visits few of them.
+        few = _FEW_VISITS * visits < len(weighty)
+        self._pool = (
+            self._random.choice(weighty, 2 * visits, replace=False)
+            if few
+            else self._random.permutation(weighty)
+        )
+        self._weight = len(weighty) if rows.weights is None else rows.weights.sum()
         self._tilts = self._random.standard_normal(d + k).astype(rows.dtype) / d**0.5
         means, axes = np.zeros((2, k, d), rows.dtype)
         self._book = Codebook(means, np.zeros(k), axes, np.zeros(k))
@@ -116,7 +133,7 @@ class Learner:
         first_rate = size / (_MEMORY * math.sqrt(len(book.means) * size * steps))
         closing = min(math.ceil(len(self._pool) / size), math.ceil(steps / 2))
         opening, taken = steps - closing, 0
-        count = opening if len(book.means) <= _FEW else _CHECKS
+        count = _CHECKS + (len(book.means) // 2 if len(book.means) <= _FEW else 0)
         checks = {opening * check // count for check in range(1, count + 1)}
         progress = _Progress(min(1, 2 * size / len(self._pool)))
 
@@ -147,9 +164,7 @@ class Learner:
         means, masses = book.means.copy(), book.masses.copy()
         for _ in range(closing):
             step(1)
-        weights = self._rows.weights
-        whole = len(self._pool) if weights is None else weights.sum()
-        self.masses = (book.masses - masses) * (whole / (book.masses - masses).sum())
+        self.masses = (book.masses - masses) * (self._weight / (book.masses - masses).sum())
         return _means_since(book, means, masses), taken + closing
 
     def _batch(self, size: int) -> Indices:

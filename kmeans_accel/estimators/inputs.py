@@ -11,6 +11,8 @@ from sklearn.utils import check_array
 
 from kmeans_accel.backends.cells import CellError, largest_safe_value
 from kmeans_accel.backends.choice import is_dask
+from kmeans_accel.backends.cpu.sparse.survey import is_canonical
+from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.gpu.arrays import as_cupy, is_on_device, on_host
 from kmeans_accel.backends.protocol import Array, Floats
 from kmeans_accel.backends.sliced import Sliced, is_sliced
@@ -31,7 +33,7 @@ def as_rows(X: Any, n_threads: int | None = 1) -> Array:
         X = plain_cells(X, n_threads)
     elif not isinstance(X, np.ndarray):
         if issparse(X):
-            return _as_csr(X)
+            return _as_csr(X, n_threads)
         if is_on_device(X):
             return _check_rows(as_cupy(X))
         if is_dask(X):
@@ -43,11 +45,16 @@ def as_rows(X: Any, n_threads: int | None = 1) -> Array:
     return X if X.dtype.itemsize <= 8 else X.astype(np.float64)
 
 
-def _as_csr(X: Any) -> Array:
+def _as_csr(X: Any, n_threads: int | None) -> Array:
     """With rising columns and no repeats. It shares X's arrays only if they need no change."""
     _check_rows(X)
     if X.shape[1] > _MOST_SPARSE_COLUMNS:
         raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {_MOST_SPARSE_COLUMNS:,}.")
+    plain = (
+        X.format == "csr" and X.dtype in (np.float32, np.float64) and X.indices.dtype == np.int32
+    )
+    if plain and is_canonical(Team(n_threads), X):
+        return X if isinstance(X, csr_array) else csr_array(X)
     # New objects, because checks rewrite attributes, and kernels must not trust cached flags.
     if X.format in ("csr", "csc", "bsr"):
         X = type(X)((X.data, X.indices, X.indptr), X.shape)

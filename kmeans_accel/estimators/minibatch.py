@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import RandomState
@@ -15,7 +15,7 @@ from kmeans_accel.backends.gpu.arrays import is_on_device, on_host
 from kmeans_accel.backends.protocol import Array, Floats, Job, WholeRows, center_dtype
 from kmeans_accel.backends.spherical import directions_of
 from kmeans_accel.driver import minibatch
-from kmeans_accel.driver.lloyd import Stopping
+from kmeans_accel.driver.lloyd import Observer, Stopping, lloyd
 from kmeans_accel.driver.stream import Memory, add_chunk
 from kmeans_accel.estimators.inputs import as_rows, as_weights, naming_columns, require_enough_rows
 from kmeans_accel.estimators.parameters import check_parameters
@@ -25,6 +25,13 @@ from kmeans_accel.estimators.starts import Clusterer
 
 # The default sample for a start holds this many batches, or rows for each centre if that is more.
 _SAMPLE_BATCHES = 3
+
+
+class _Training(NamedTuple):
+    memory: Memory
+    steps: int
+    sample: WholeRows
+    """The rows on which the inertia can be estimated."""
 
 
 class MiniBatchKMeans(Clusterer):
@@ -118,22 +125,20 @@ class MiniBatchKMeans(Clusterer):
         array, k = self._checked(X), int(self.n_clusters)
         require_enough_rows(array.shape[0], k)
         random_state = as_generator(self.random_state)
-        grows = isinstance(self.init, str) and self.init == "auto"
+        n, weights = array.shape[0], as_weights(sample_weight, array.shape[0])
+        # A step on all the rows is one of Lloyd's iterations, which cost far less on so few.
+        small = n <= min(minibatch.LEAST_BATCH, self._batch_size(n))
         with naming_columns(X), progress_bar(bool(self.verbose)) as observe:
-            rows = self._prepare(array, as_weights(sample_weight, array.shape[0]))
-            count = min(k, minibatch.SEEDED) if grows else k
-            start, sample = self._start(array, rows, count, random_state)
-            schedule = self._schedule(rows)
-            learner = minibatch.Learner(rows, start, k, random_state, self._prepare_centers)
-            learner.grow(schedule.batch_size)
-            means, steps = learner.train(schedule, observe)
-            masses = self._publish(rows, array, Memory(means, learner.masses))
+            rows = self._prepare(array, weights, fitting=small)
+            train = self._train_at_once if small else self._train_in_batches
+            memory, steps, sample = train(array, rows, random_state, observe)
+            masses = self._publish(rows, array, memory)
         if not self.compute_labels:
             inertia = sample.inertia(self.cluster_centers_)
             self.inertia_ = inertia * _weight(rows) / _weight(sample)
         self._record_features(X)
         self._masses, self.n_steps_ = masses, steps
-        self.n_iter_ = math.ceil(steps * schedule.batch_size / rows.shape[0])
+        self.n_iter_ = math.ceil(steps * self._batch_size(n) / n)
         return self
 
     def partial_fit(
@@ -144,13 +149,15 @@ class MiniBatchKMeans(Clusterer):
         with naming_columns(X):
             centers = None if first else self._centers_for(X, array)
             rows = self._prepare(array, as_weights(sample_weight, array.shape[0]))
+            settled = False
             if centers is None:
-                centers = self._first_centers(array, rows)
+                centers, settled = self._first_centers(array, rows)
             elif len(centers) != k:
                 raise ValueError(f"n_clusters={k}, but the model has {len(centers)} centres.")
             masses = np.zeros(k) if first or self._masses is None else self._masses
             # Copies of a centre stand in for those that a small first chunk could not give.
             moves = k if self.reassignment_ratio else k - len(np.unique(centers, axis=0))
+            moves = 0 if settled else moves
             memory = add_chunk(rows, Memory(centers, masses), moves, self._prepare_centers)
             self._masses = self._publish(rows, array, memory)
         if first:
@@ -176,10 +183,35 @@ class MiniBatchKMeans(Clusterer):
         job = Job(int(self.n_clusters), fitting=False)
         return prepare_whole(centers, weights, job, self.backend, self.n_threads)
 
+    def _train_at_once(
+        self, X: Array, rows: WholeRows, random_state: RandomState, observe: Observer | None
+    ) -> _Training:
+        start, _ = self._start(X, rows, int(self.n_clusters), random_state)
+        stopping = Stopping.scaled_to(rows, int(self.max_iter), self.tol)
+        fit = lloyd(rows, rows.partition(len(start)), start, stopping, observe)
+        masses = np.bincount(rows.to_host(fit.labels), rows.weights, len(start)).astype(np.float64)
+        return _Training(Memory(rows.to_host(fit.centers), masses), len(fit.history), rows)
+
+    def _train_in_batches(
+        self, X: Array, rows: WholeRows, random_state: RandomState, observe: Observer | None
+    ) -> _Training:
+        k, grows = int(self.n_clusters), isinstance(self.init, str) and self.init == "auto"
+        start, sample = self._start(X, rows, min(k, minibatch.SEEDED) if grows else k, random_state)
+        schedule = self._schedule(rows)
+        visits = schedule.steps * schedule.batch_size
+        learner = minibatch.Learner(rows, start, k, visits, random_state, self._prepare_centers)
+        learner.grow(schedule.batch_size)
+        means, steps = learner.train(schedule, observe)
+        return _Training(Memory(means, learner.masses), steps, sample)
+
+    def _batch_size(self, n: int) -> int:
+        if isinstance(self.batch_size, str):
+            return minibatch.automatic_batch_size(n, int(self.n_clusters))
+        return min(int(self.batch_size), n)
+
     def _schedule(self, rows: WholeRows) -> minibatch.Schedule:
         n, k = rows.shape[0], int(self.n_clusters)
-        given = None if isinstance(self.batch_size, str) else min(int(self.batch_size), n)
-        size = given or minibatch.automatic_batch_size(n, k)
+        size = self._batch_size(n)
         steps = int(self.max_iter) * n // size
         if self.max_no_improvement is not None:
             steps = min(steps, minibatch.automatic_steps(n, k, size))
@@ -187,12 +219,16 @@ class MiniBatchKMeans(Clusterer):
         light = float(self.reassignment_ratio)
         return minibatch.Schedule(size, steps, shift, self.max_no_improvement, light)
 
-    def _first_centers(self, X: Array, rows: WholeRows) -> NDArray[Any]:
-        """With too few rows to pick k from, some centres are copies."""
-        k = int(self.n_clusters)
-        count = min(k, X.shape[0]) if isinstance(self.init, str) else k
-        start, _ = self._start(X, rows, count, as_generator(self.random_state))
-        return np.resize(start, (k, X.shape[1]))
+    def _first_centers(self, X: Array, rows: WholeRows) -> tuple[NDArray[Any], bool]:
+        """A start, and whether k-means++ has seen every row, so that none lacks a centre.
+
+        With too few rows to pick k from, some centres are copies.
+        """
+        k, named = int(self.n_clusters), isinstance(self.init, str)
+        count = min(k, X.shape[0]) if named else k
+        start, sample = self._start(X, rows, count, as_generator(self.random_state))
+        spread = named and self.init in ("auto", "k-means++")
+        return np.resize(start, (k, X.shape[1])), spread and sample.shape == X.shape
 
     def _start(
         self, X: Array, rows: WholeRows, count: int, random_state: RandomState

@@ -8,7 +8,7 @@ from kmeans_accel.backends.cpu.native import U8, Bundle, Kernel
 from kmeans_accel.backends.cpu.operations import at, present, view
 from kmeans_accel.backends.cpu.simd import full, load, maximum, multiply_add, store, total
 from kmeans_accel.backends.cpu.source import cell, cells, row_address
-from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry
+from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry, prefetch_row
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats
 
@@ -36,16 +36,18 @@ def _absorb_cluster(job: _AbsorbJob, j: int, scratch: U8) -> None:
         store(stretch, column, zero)
     added = error = lifted = 0.0
     for member in range(members.starts[j], members.starts[j + 1]):
+        prefetch_row(source, members, member)
         i, square, height = members.rows[member], total(squares), -total(heights)
         weight = book.weights[i] if present(book.weights) else 1.0
         for place in range(source.starts[i], source.stops[i]):
             value, column = entry(source, i, place), source.columns[place]
             square += value * (value - 2 * cell(book.means, mean, column))
-            height += value * cell(axes, axis, column)
-        for place in range(source.starts[i], source.stops[i]):
-            value, column = entry(source, i, place) * weight, source.columns[place]
-            pull[column] += value
-            stretch[column] += value * height
+            pull[column] += value * weight
+        if present(book.spreads):
+            for place in range(source.starts[i], source.stops[i]):
+                height += entry(source, i, place) * cell(axes, axis, source.columns[place])
+            for place in range(source.starts[i], source.stops[i]):
+                stretch[source.columns[place]] += entry(source, i, place) * weight * height
         added += weight
         lifted += weight * height
         error += weight * maximum(square, 0)

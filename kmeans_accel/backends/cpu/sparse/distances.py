@@ -37,7 +37,7 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     where,
 )
-from kmeans_accel.backends.cpu.sparse.lexicon import STRIDE, Lexicon, center_cell
+from kmeans_accel.backends.cpu.sparse.lexicon import STRIDE, Lexicon, center_cell, meets_no_center
 from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Indices
@@ -109,6 +109,10 @@ def _label_block(job: _Job, block: int, scratch: U8) -> None:
             ceilings = minimum(multiply_add(terms, 1 + slack, product), ceilings)
             store(lows, j, multiply_add(terms, 1 - slack, product))
         ceiling, best, to_best = least(ceilings) + _UNDERFLOW, -1, -1.0
+        # Much text is at right angles to every centre of a start, and all those ties are exact.
+        if present(source.scales) and lows[0] <= ceiling and meets_no_center(lexicon, source, i):
+            job.labels[i] = 0
+            continue
         for start in range(0, k, 64):
             alive = 0
             for offset in range(0, minimum(64, k - start), HALF):

@@ -102,6 +102,18 @@ def center_cell(lexicon: Lexicon, j: int, column: int) -> Any:
 
 
 @helper
+def meets_no_center(lexicon: Lexicon, source: SparseSource, i: int) -> Any:
+    """Whether every centre is zero in all of row i's columns."""
+    size = lexicon.width * (4 if lexicon.single else 8)
+    for place in range(source.starts[i], source.stops[i]):
+        line = at(lexicon.table, source.columns[place] * size)
+        for offset in range(0, size, LINE):
+            if bits(load(line, offset, LINE, size) != 0):
+                return False
+    return True
+
+
+@helper
 def _set_cell(lexicon: Lexicon, j: int, column: int, value: float) -> None:
     if lexicon.single:
         view(lexicon.table, np.float32)[column * lexicon.width + j] = value

@@ -13,16 +13,13 @@ from kmeans_accel.backends.cpu.simd import (
     full,
     fused_multiply_add,
     load,
-    minimum,
     store,
 )
 from kmeans_accel.backends.cpu.source import Source, row_address
-from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry
+from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry, prefetch_row
 from kmeans_accel.backends.cpu.sums import quotient, two_sum
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Totals
-
-_ROWS_AHEAD = 8
 
 
 class _MeansJob(Bundle):
@@ -54,13 +51,7 @@ def _sum_cluster(job: _MeansJob, task: int, scratch: U8) -> None:
         store(sums, column, full(0, np.float64, LANES))
     size, stop, added, added_error = 0, members.starts[j + 1], 0.0, 0.0
     for member in range(members.starts[j], stop):
-        later = members.rows[minimum(member + 2 * _ROWS_AHEAD, stop - 1)]
-        prefetch(at(source.starts, later))
-        if present(source.scales):
-            prefetch(at(source.scales, later))
-        upcoming = source.starts[members.rows[minimum(member + _ROWS_AHEAD, stop - 1)]]
-        prefetch(at(source.columns, upcoming))
-        prefetch(at(source.values, upcoming * (4 if source.single else 8)))
+        prefetch_row(source, members, member)
         i = members.rows[member]
         weight = job.weights[i] if present(job.weights) else 1.0
         size += weight > 0

@@ -12,7 +12,7 @@ from kmeans_accel.backends.cpu.batches import Book, picked
 from kmeans_accel.backends.cpu.native import I32
 from kmeans_accel.backends.cpu.partition import HostPartition
 from kmeans_accel.backends.cpu.seeder import Draws
-from kmeans_accel.backends.cpu.sparse import distances
+from kmeans_accel.backends.cpu.sparse import distances, survey
 from kmeans_accel.backends.cpu.sparse.batches import absorb
 from kmeans_accel.backends.cpu.sparse.lexicon import Lexicon
 from kmeans_accel.backends.cpu.sparse.means import SparseMeans
@@ -43,23 +43,16 @@ class SparseRows(Drawing):
     def __init__(self, X: Array, weights: Floats | None, job: Job, team: Team) -> None:
         self.shape: tuple[int, int] = X.shape
         self.dtype, self.weights = center_dtype(X.dtype), weights
-        _check_entries(X, largest_safe_value(self.shape, weights))
         self._X, self._team, self._lexicon = X, team, Lexicon(directions=job.metric == "cosine")
         self._source = SparseSource.of(X)
+        if not survey.is_within(team, self._source, limit := largest_safe_value(X.shape, weights)):
+            _refuse_entries(X, limit)
         if job.metric == "cosine":
             self._source.scales = unit_scales(self._team, self._source)
             self.weights = without_zero_rows(weights, self._source.scales)
 
     def moments(self) -> Moments:
-        (n, d), source = self.shape, self._source
-        values = source.values.view(self.dtype).astype(np.float64)
-        if source.scales is not None:
-            values *= np.repeat(source.scales, source.stops - source.starts)
-        columns = source.columns.astype(np.intp)
-        mean = np.bincount(columns, values, d) / n
-        values -= mean[columns]
-        stored = np.bincount(columns, np.square(values, out=values), d)
-        return Moments(mean, (stored + (n - np.bincount(columns, minlength=d)) * mean**2) / n)
+        return survey.moments(self._team, self._source)
 
     def take(self, indices: Indices) -> Array:
         taken, source = np.zeros((len(indices), self.shape[1]), self.dtype), self._source
@@ -115,13 +108,12 @@ class SparseRows(Drawing):
         return self._lexicon.load(self._team, centers, self.shape[1])
 
 
-def _check_entries(X: Array, limit: float) -> None:
-    if X.nnz and not max(float(X.data.max()), -float(X.data.min())) <= limit:
-        try:
-            check_cells(X.data[:, None], limit)
-        except CellError as error:
-            row = int(X.indptr.searchsorted(error.row, "right")) - 1
-            raise CellError(error.value, row, int(X.indices[error.row])) from None
+def _refuse_entries(X: Array, limit: float) -> None:
+    try:
+        check_cells(X.data[:, None], limit)
+    except CellError as error:
+        row = int(X.indptr.searchsorted(error.row, "right")) - 1
+        raise CellError(error.value, row, int(X.indices[error.row])) from None
 
 
 def _weighted_sum(values: Floats, weights: Floats | None) -> float:

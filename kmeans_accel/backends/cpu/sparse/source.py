@@ -7,6 +7,7 @@ import numpy as np
 from kmeans_accel.backends.cosine import FAINT, MAGNIFIED
 from kmeans_accel.backends.cpu.batches import picked
 from kmeans_accel.backends.cpu.chip import LANES
+from kmeans_accel.backends.cpu.members import Members
 from kmeans_accel.backends.cpu.native import (
     F64,
     I32,
@@ -17,13 +18,14 @@ from kmeans_accel.backends.cpu.native import (
     helper,
     pieces,
 )
-from kmeans_accel.backends.cpu.operations import local, present, view
+from kmeans_accel.backends.cpu.operations import at, local, prefetch, present, view
 from kmeans_accel.backends.cpu.scales import unit_scale
 from kmeans_accel.backends.cpu.simd import full, load, minimum, store, total
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Array, Floats, Indices, center_dtype
 
 _ROWS_PER_BLOCK = 1024
+_ROWS_AHEAD, _MOST_PREFETCHED = 8, 32
 
 
 class SparseSource(Bundle):
@@ -81,6 +83,20 @@ def entry(source: SparseSource, i: int, place: int) -> Any:
     if source.single:
         return np.float64(view(source.values, np.float32)[place]) * scale
     return view(source.values, np.float64)[place] * scale
+
+
+@helper
+def prefetch_row(source: SparseSource, members: Members, member: int) -> None:
+    """Start to load what a pass through the members will need some rows after this one."""
+    last = members.starts[members.k] - 1
+    later = members.rows[minimum(member + 2 * _ROWS_AHEAD, last)]
+    prefetch(at(source.starts, later))
+    if present(source.scales):
+        prefetch(at(source.scales, later))
+    start = source.starts[members.rows[minimum(member + _ROWS_AHEAD, last)]]
+    for place in range(start, start + minimum(int(source.row_entries) + 4, _MOST_PREFETCHED), 8):
+        prefetch(at(source.columns, place))
+        prefetch(at(source.values, place * (4 if source.single else 8)))
 
 
 class _ScalesJob(Bundle):
