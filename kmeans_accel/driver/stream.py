@@ -81,18 +81,18 @@ def _upset_clusters(rows: WholeRows, memory: Memory, trial: _Trial) -> Indices:
 
     In the rest the error is scatter in all directions, of which a new centre would save little.
     """
-    k, (means, masses), distances = len(memory.means), trial.grown, trial.distances
-    weights = 1 if rows.weights is None else rows.weights
-    added = np.bincount(trial.labels, rows.weights, k)
-    steps = means - memory.means
-    # The squared gap from each mean to that of its new rows, times their weight.
-    aside = np.einsum("ij,ij->i", steps, steps, dtype=np.float64) * masses
-    aside *= masses / np.where(added > 0, added, np.inf)
-    usual = _USUAL * np.partition(distances, (len(distances) - 1) // 2)[(len(distances) - 1) // 2]
+    (means, masses), labels, distances, errors = trial
+    k, steps, middle = len(means), means - memory.means, (len(labels) - 1) // 2
+    added = np.bincount(labels, rows.weights, k)
+    shares = np.divide(masses, added, out=np.zeros(k), where=added > 0)
+    # The squared gap from each mean to that of its new rows, times their weight. Scatter alone
+    # would make it about one row's.
+    aside = np.einsum("ij,ij->i", steps, steps, dtype=np.float64) * masses * shares
+    scatter = (errors - aside).sum() / max(len(labels) - np.count_nonzero(added), 1)
+    usual = _USUAL * np.partition(distances, middle)[middle]
     spare = np.maximum(distances - usual, 0) - _UPSET * distances
-    return np.flatnonzero(
-        (aside > _UPSET * trial.errors) | (np.bincount(trial.labels, spare * weights, k) > 0)
-    )
+    far_out = np.bincount(labels, spare if rows.weights is None else spare * rows.weights, k) > 0
+    return np.flatnonzero(far_out | (aside - _USUAL * scatter > _UPSET * errors))
 
 
 def _farthest_rows(rows: WholeRows, trial: _Trial, clusters: Indices) -> Indices:

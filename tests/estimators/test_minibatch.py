@@ -128,6 +128,19 @@ def test_max_iter_and_the_stopping_rules_set_the_steps():
     assert steps(max_no_improvement=1) < steps(max_no_improvement=1000) < 70
 
 
+def test_rows_that_fit_one_small_batch_get_lloyds_iterations():
+    X, weights = blobs(300, 4), np.arange(300) % 3
+    model = MiniBatchKMeans(5, init=X[:5]).fit(X, sample_weight=weights)
+    lloyd = KMeans(5, init=X[:5], tol=0).fit(X, sample_weight=weights)
+    assert_array_equal(model.cluster_centers_, lloyd.cluster_centers_)
+    assert model.n_steps_ == model.n_iter_ == lloyd.n_iter_
+
+
+def test_a_run_that_draws_few_of_the_rows_draws_them_from_everywhere():
+    X, sse = far_apart(200_000, 2, 3)
+    assert MiniBatchKMeans(3, random_state=0).fit(X).inertia_ < 1.01 * sse
+
+
 def test_without_labels_the_inertia_is_estimated():
     X = blobs(9000, 5)
     model = MiniBatchKMeans(4, compute_labels=False, random_state=0).fit(X)

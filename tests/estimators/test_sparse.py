@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from kmeans_accel import KMeans, MiniBatchKMeans, kmeans_plusplus, sweep
+from kmeans_accel.estimators.inputs import as_rows
 from tests.estimators.checks import assert_exact, fit_bits
 
 
@@ -62,6 +63,15 @@ def test_counts_give_the_labels_of_the_dense_form(dtype):
     X = (documents() * 9).astype(dtype)
     ours, dense = (KMeans(5, random_state=0).fit(form) for form in (X, X.toarray()))
     assert_array_equal(ours.labels_, dense.labels_)
+
+
+@pytest.mark.parametrize("place", [0, 15, 16, 17, 38, 78, 40 * 1999 + 38])
+def test_one_column_out_of_order_is_found_wherever_it_is(place):
+    dense = np.random.default_rng(0).random((2000, 40))
+    X = sparse.csr_array(dense)
+    for field in X.data, X.indices:
+        field[place : place + 2] = field[place : place + 2][::-1].copy()
+    assert as_rows(X).indices.tolist() == list(range(40)) * 2000
 
 
 def test_rows_of_the_matrix_can_be_the_start():

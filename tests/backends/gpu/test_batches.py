@@ -22,8 +22,9 @@ class TestGpu(WholeContract):
 def test_rows_on_the_device_get_the_cpus_clusters(device, kind, metric):
     X = blobs(200, 14)
     X[7] = 0
-    ours = kind(5, metric=metric, max_iter=8, random_state=0).fit(device.put(X))
-    cpu = kind(5, metric=metric, max_iter=8, random_state=0).fit(X)
+    options = {"batch_size": 150} if kind is MiniBatchKMeans and metric == "cosine" else {}
+    ours = kind(5, metric=metric, max_iter=8, random_state=0, **options).fit(device.put(X))
+    cpu = kind(5, metric=metric, max_iter=8, random_state=0, **options).fit(X)
     if kind is MiniBatchKMeans:
         ours.partial_fit(device.put(X[:50] + 9))
         cpu.partial_fit(X[:50] + 9)

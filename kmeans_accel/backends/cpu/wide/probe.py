@@ -138,7 +138,7 @@ def _probe_block(job: _ProbeJob, block: int, scratch: U8) -> None:
             continue
         store(members, count, full(members[count - 1], np.int32, 16))
         call(panels.screen, panels, panel, words, facts, members, count, scratch, 0, scores, leasts)
-        screened += count
+        screened += counts[group]
         for place in range(count):
             r = members[place]
             low, high = own_terms(screen, at(facts, r * FACTS))
