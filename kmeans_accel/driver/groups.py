@@ -21,7 +21,7 @@ _FIRST_ROUNDS = 3
 # was measured to rise by about as much.
 _MOST_LOSS = 1.003
 # The sample's rows, and the most distances from them.
-_SAMPLE, _MOST_PAIRS = 512, 1 << 24
+_SAMPLE, _MOST_PAIRS = 256, 1 << 24
 
 
 def first_groups(means: NDArray[Any], rows: Rows, pool: Indices, prepare: Prepare) -> Groups | None:

@@ -35,18 +35,18 @@ LEAST_BATCH = 1024
 _MEMORY, _LAST_RATE = 0.8, 0.1
 SEEDED = 32
 """Centres to grow from."""
-# Each batch adds half as many centres again, halves the memory, and has so many rows a centre.
-_GROWTH, _GROWTH_DECAY, _GROWTH_ROWS = 1.5, 0.5, 3
+# Each batch adds half as many centres again, halves the memory, and has 3 to 8 rows a centre.
+_GROWTH, _GROWTH_DECAY, _GROWTH_ROWS, _MOST_GROWTH_ROWS = 1.5, 0.5, 3, 8
 # With this many rows for each visit, only twice as many as are visited get drawn.
 _FEW_VISITS = 8
 # Looks for centres to move. Up to so many centres get one more for every two, as those are cheap.
-_CHECKS, _FEW = 5, 128
+_CHECKS, _FEW = 4, 128
 # This share of the centres, the lightest, counts as weak, and at least so many.
 _WEAK_SHARE, _LEAST_WEAK = 0.25, 32
 # The share of the sum of squares along an axis that halving a Gaussian saves.
 _SPLIT_GAIN = 2 / math.pi
 # A cluster's rows go to several neighbours, for about this share of the cost of joining one.
-_SHARED_COST = 0.5
+_SHARED_COST = 0.6
 # Each half of a split keeps this share of the spread, and its axis is tilted by this much.
 _KEPT_SPREAD, _TILT = 0.25, 0.1
 # A smaller share of a mass cannot be told from the rounding of the rest.
@@ -122,7 +122,8 @@ class Learner:
         """Split clusters, between batches, until there are k."""
         k = len(self._book.means)
         while (count := self._count) < k:
-            self._absorb(self._batch(max(batch_size, _GROWTH_ROWS * count)), _GROWTH_DECAY)
+            size = max(min(batch_size, _MOST_GROWTH_ROWS * count), _GROWTH_ROWS * count)
+            self._absorb(self._batch(size), _GROWTH_DECAY)
             self._count = min(k, math.ceil(count * _GROWTH))
             donors = np.argsort(-self._book.spreads[:count], kind="stable")
             self._split(donors[: self._count - count], np.arange(count, self._count))
