@@ -65,7 +65,7 @@ _TASK_BYTES = 512 << 10
 # Moves are listed this many rows at a time, so that their rows can be prefetched.
 _WINDOW = 4096
 # A cluster is summed afresh when its sums or weight are this far below those of a row that left.
-_SHRUNK = 2.0**-20
+SHRUNK = 2.0**-20
 # float32 rows at unit length are rounded to 32 bits, 8 more than their centres keep, so that their
 # sums are mostly exact too.
 _TRIM = 1 << 21
@@ -229,7 +229,7 @@ def _find_means(job: _Ledger, block: int, scratch: U8) -> None:
         extent, shrunk = greatest(largest), False
         for slab in range(job.slabs):
             left = at(job.departed, 2 * (slab * job.k + j))
-            shrunk |= (extent < _SHRUNK * left[0]) | (weight < _SHRUNK * left[1])
+            shrunk |= (extent < SHRUNK * left[0]) | (weight < SHRUNK * left[1])
         job.shrunk[j] = shrunk
         if job.shrunk[j]:
             fetch_add(at(job.counters, _SHRUNK_CLUSTERS), 1)
