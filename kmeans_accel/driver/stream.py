@@ -5,7 +5,8 @@ far from every centre get new ones, and then the pairs that cost least by Ward's
 until there are k again. So a late cluster takes a centre from an early one that has several.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,14 @@ _USUAL = 1.5
 _UPSET = 0.2
 # An heir's prices hold until it has grown by this share.
 _STEADY = 0.25
+# New centres are sought on a sample of a chunk that is so many times larger.
+_LEAST_SAMPLE, _SAMPLE_PER_CENTER, _LEAST_THINNING = 1024, 64, 4
+_GOLDEN = (5**0.5 - 1) / 2
+# NumPy takes this many differences sooner than a backend is set up.
+_FEW_CELLS = 1 << 16
+
+Pick: TypeAlias = Callable[[Indices, Floats], WholeRows]
+"""Prepares these rows of the chunk, with these weights."""
 
 
 class Memory(NamedTuple):
@@ -49,14 +58,52 @@ class _Trial(NamedTuple):
     errors: Floats
 
 
-def add_chunk(rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare) -> Memory:
+def add_chunk(
+    rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare, pick: Pick
+) -> Memory:
     """The memory after these rows. `prepare` must measure Euclidean distances."""
+    k, n = len(memory.means), rows.shape[0]
+    size = max(_LEAST_SAMPLE, _SAMPLE_PER_CENTER * k)
+    if n < _LEAST_THINNING * size:
+        grown = _widen(rows, memory, most_moves, prepare)[1].grown
+    else:
+        wider, trial = _widen(_sample(rows, None, size, pick), memory, most_moves, prepare)
+        grown, errors = _add(rows, wider, rows.to_host(rows.nearest(wider.means)))
+        unseen = (errors - trial.errors)[trial.errors < (1 - _UPSET) * errors]
+        if k > 1 and len(unseen) and unseen.max() > _prices(memory, prepare)[0]:
+            # A few far rows may have slipped through, so draw again, by distance.
+            distances = rows.closest(memory.means)[1]
+            sample = _sample(rows, distances + distances.mean(), size, pick)
+            wider = _widen(sample, memory, most_moves, prepare)[0]
+            grown = _add(rows, wider, rows.to_host(rows.nearest(wider.means)))[0]
+    while len(grown.means) > k:
+        grown = _merge_some(grown, len(grown.means) - k, prepare)
+    return grown
+
+
+def _sample(rows: WholeRows, odds: Floats | None, size: int, pick: Pick) -> WholeRows:
+    """Rows drawn by weight times these odds, one from each equal stretch, weighed to match all."""
+    # Steps of the golden ratio keep the draws out of time with any cycle in the rows.
+    shares = (np.arange(size) + np.arange(size) * _GOLDEN % 1) / size
+    if odds is None and rows.weights is None:
+        n = rows.shape[0]
+        return pick((shares * n).astype(np.int64), np.full(size, n / size))
+    odds = np.ones(rows.shape[0]) if odds is None else odds / odds.max()
+    ends = np.cumsum(odds if rows.weights is None else odds * rows.weights)
+    drawn, counts = np.unique(ends.searchsorted(shares * ends[-1], "right"), return_counts=True)
+    return pick(drawn, counts * (ends[-1] / size) / odds[drawn])
+
+
+def _widen(
+    rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare
+) -> tuple[Memory, _Trial]:
+    """The memory with the new centres that these rows call for, and the rows added to that."""
     k, trial, prices = len(memory.means), _try(rows, memory), None
     while k > 1 and (added := len(memory.means) - k) < most_moves:
         if not len(upset := _upset_clusters(rows, memory, trial)):
             break
         # A new centre saves at most its cluster's error, and one merge must then be paid for.
-        prices = _cheapest_merges(memory, _PRICED, prepare).costs if prices is None else prices
+        prices = _prices(memory, prepare) if prices is None else prices
         worst = upset[np.argsort(-trial.errors[upset], kind="stable")[: most_moves - added]]
         worst = worst[trial.errors[worst] > prices.take(added + np.arange(len(worst)), mode="clip")]
         if not len(worst) or not len(farthest := _farthest_rows(rows, trial, worst)):
@@ -65,15 +112,18 @@ def add_chunk(rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare
         means = np.concatenate([memory.means, newcomers], dtype=memory.means.dtype)
         memory = Memory(means, np.append(memory.masses, np.zeros(len(newcomers))))
         trial = _try(rows, memory)
-    grown = trial.grown
-    while len(grown.means) > k:
-        grown = _merge_some(grown, len(grown.means) - k, prepare)
-    return grown
+    return memory, trial
+
+
+def _add(rows: WholeRows, memory: Memory, labels: NDArray[np.int32]) -> tuple[Memory, Floats]:
+    grown = Memory(memory.means.copy(), memory.masses.copy())
+    return grown, rows.add(labels, Codebook(*grown))
 
 
 def _try(rows: WholeRows, memory: Memory) -> _Trial:
-    grown, (labels, distances) = Memory(*map(np.copy, memory)), rows.closest(memory.means)
-    return _Trial(grown, labels, distances, rows.add(labels, Codebook(*grown)))
+    labels, distances = rows.closest(memory.means)
+    grown, errors = _add(rows, memory, labels)
+    return _Trial(grown, labels, distances, errors)
 
 
 def _upset_clusters(rows: WholeRows, memory: Memory, trial: _Trial) -> Indices:
@@ -107,18 +157,31 @@ def _farthest_rows(rows: WholeRows, trial: _Trial, clusters: Indices) -> Indices
     return found[np.unique(labels[found], return_index=True)[1]]
 
 
+def _prices(memory: Memory, prepare: Prepare) -> Floats:
+    return _cheapest_merges(memory, _PRICED, prepare).costs
+
+
+def _squared_gaps(means: NDArray[Any], some: Indices, prepare: Prepare) -> Floats:
+    """From each of some means to all of them."""
+    if len(some) * means.size <= _FEW_CELLS:
+        gaps = np.subtract(means[some, None], means, dtype=np.float64)
+        return np.einsum("ijk,ijk->ij", gaps, gaps)
+    everyone = prepare(means, None)
+    return np.square(everyone.to_host(everyone.transform(means[some].astype(np.float64))).T)
+
+
 def _cheapest_merges(memory: Memory, count: int, prepare: Prepare) -> _Merges:
     """The best partner for each of the `count` lightest centres."""
     means, masses = memory
     leavers = np.argsort(masses, kind="stable")[:count]
-    everyone, step = prepare(means, None), max(1, _MOST_PAIRS // len(means))
+    step = max(1, _MOST_PAIRS // len(means))
     heirs, costs = np.empty(len(leavers), np.int64), np.empty(len(leavers))
     # A centre with no mass costs next to nothing, and the least if it is another's copy.
     lightness = 1 / np.maximum(masses, max(1e-100 * masses.max(), 1e-300))
     for start in range(0, len(leavers), step):
         part = slice(start, start + step)
-        gaps = everyone.to_host(everyone.transform(means[leavers[part]].astype(np.float64)))
-        prices = np.square(gaps.T) / (lightness[leavers[part], None] + lightness)
+        gaps = _squared_gaps(means, leavers[part], prepare)
+        prices = gaps / (lightness[leavers[part], None] + lightness)
         prices[np.arange(len(prices)), leavers[part]] = np.inf
         heirs[part], costs[part] = prices.argmin(axis=1), prices.min(axis=1)
     order = np.argsort(costs, kind="stable")

@@ -9,7 +9,7 @@ from kmeans_accel.backends.cpu.layout import rows_of_columns
 from kmeans_accel.backends.cpu.threads import Team
 
 # Asking pandas for a column takes as long as copying this many of its cells once more.
-_LEAST_ROWS = 8192
+_LEAST_ROWS = 32_768
 
 
 def is_pandas(X: Any) -> bool:

@@ -158,7 +158,13 @@ class MiniBatchKMeans(Clusterer):
             # Copies of a centre stand in for those that a small first chunk could not give.
             moves = k if self.reassignment_ratio else k - len(np.unique(centers, axis=0))
             moves = 0 if settled else moves
-            memory = add_chunk(rows, Memory(centers, masses), moves, self._prepare_centers)
+            memory = add_chunk(
+                rows,
+                Memory(centers, masses),
+                moves,
+                self._prepare_centers,
+                lambda chosen, weights: self._prepare(array[chosen], weights),
+            )
             self._masses = self._publish(rows, array, memory)
         if first:
             self._record_features(X)

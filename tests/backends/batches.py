@@ -36,11 +36,12 @@ class WholeContract:
             assert_allclose(ours, theirs, rtol=0, atol=1e-6 * expected.spreads.max())
 
     @pytest.mark.parametrize("dtype", ["float64", "uint8"])
-    def test_all_rows_are_added_to_a_book_with_no_axes(self, prepare, dtype):
+    @pytest.mark.parametrize("n", [200, 4300])
+    def test_all_rows_are_added_to_a_book_with_no_axes(self, prepare, dtype, n):
         rng = np.random.default_rng(0)
-        X, weights = rng.integers(99, size=(200, 19)).astype(dtype), uneven_weights(rng, 200)
+        X, weights = rng.integers(99, size=(n, 19)).astype(dtype), uneven_weights(rng, n)
         books = [Codebook(X[:9].astype(float), np.ones(9)) for _ in range(2)]
-        labels = rng.integers(8, size=200, dtype=np.int32)
+        labels = rng.integers(8, size=n, dtype=np.int32)
         ours = prepare(X, weights, Job(9, False)).add(labels, books[0])
         assert_allclose(ours, NaiveRows(X, weights).add(labels, books[1]), rtol=1e-9)
         assert_allclose(books[0].means, books[1].means, rtol=1e-12)

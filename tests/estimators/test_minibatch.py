@@ -204,3 +204,32 @@ class TestStreams:
             with pytest.raises(ValueError, match=cause):
                 model.partial_fit(chunk)
         assert pickle.dumps(model) == before
+
+
+class TestLargeChunks:
+    """These are searched for new centres on a sample."""
+
+    @pytest.mark.parametrize("form", [np.asarray, csr_array])
+    @pytest.mark.parametrize("weighted", [False, True])
+    def test_sorted_chunks_find_every_cluster(self, form, weighted):
+        X, sse = far_apart(30_000, 3, 10)
+        weights = np.random.default_rng(0).integers(3, size=len(X)) if weighted else np.ones(len(X))
+        model = MiniBatchKMeans(10, random_state=0)
+        for part in np.split(np.arange(len(X)), 5):
+            model.partial_fit(form(X[part]), sample_weight=weights[part] if weighted else None)
+        assert -model.score(X) < 1.01 * sse
+        assert_allclose(model._masses.sum(), weights.sum())
+
+    @pytest.mark.parametrize("place", [1, 7777, 19_998])
+    def test_one_far_row_gets_a_centre(self, place):
+        X = np.random.default_rng(0).normal(size=(40_000, 2))
+        X[20_000 + place] = 1e4
+        model = streamed(MiniBatchKMeans(4, random_state=0), X, 20_000)
+        assert (model.labels_ == model.labels_[place]).sum() == 1
+
+    def test_rows_that_cycle_through_their_clusters_are_all_seen(self):
+        rng = np.random.default_rng(0)
+        centers, noise = rng.normal(scale=1000, size=(8, 2)), rng.normal(size=(8192, 2))
+        X = centers[np.arange(8192) % 8] + noise
+        model = MiniBatchKMeans(8, random_state=0).partial_fit(X[::8]).partial_fit(X)
+        assert model.inertia_ < 1.01 * np.square(noise).sum()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
 from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
-from kmeans_accel.backends.cpu.batches import Book, absorb, gathered, picked
+from kmeans_accel.backends.cpu.batches import Book, absorb, add_rows, gathered, picked
 from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.direct import DirectPath
 from kmeans_accel.backends.cpu.exact import distance_cost
@@ -134,7 +134,7 @@ class CpuRows(Drawing):
         return matrix
 
     def add(self, labels: I32, book: Codebook) -> Floats:
-        return absorb(self._team, self._given, Book(self._team, book, labels, self.weights))
+        return add_rows(self._team, self._given, labels, self.weights, book)
 
     def absorb(
         self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None

@@ -100,19 +100,18 @@ def _multiply(source: SparseSource, i: int, lexicon: Lexicon, products: F64) -> 
 def _label_block(job: _Job, block: int, scratch: U8) -> None:
     """Each of the three terms, and the defined sum, is within (d + 2) · 2⁻⁵³ of its terms'
     magnitudes, and those come to at most 4 (|x|² + |c|²). The slack is twice that."""
-    source, lexicon, lows = job.source, job.lexicon, view(scratch, np.float64)
-    slack, k = (source.d + 8) * 2.0**-50, lexicon.k
+    source, lexicon, products = job.source, job.lexicon, view(scratch, np.float64)
+    slack, k, lows = (source.d + 8) * 2.0**-50, lexicon.k, at(products, lexicon.width + STRIDE)
     for i in range(block * _BLOCK, minimum((block + 1) * _BLOCK, source.n)):
-        square, ceilings = _multiply(source, i, lexicon, lows), full(np.inf, np.float64, HALF)
+        square, ceilings = _multiply(source, i, lexicon, products), full(np.inf, np.float64, HALF)
         for j in range(0, k, HALF):
-            terms, product = load(lexicon.squares, j, HALF) + square, load(lows, j, HALF) * -2
-            ceilings = minimum(multiply_add(terms, 1 + slack, product), ceilings)
-            store(lows, j, multiply_add(terms, 1 - slack, product))
+            both, product = load(lexicon.squares, j, HALF) + square, load(products, j, HALF) * -2
+            ceilings = minimum(multiply_add(both, 1 + slack, product), ceilings)
+            store(lows, j, multiply_add(both, 1 - slack, product))
         ceiling, best, to_best = least(ceilings) + _UNDERFLOW, -1, -1.0
         # Much text is at right angles to every centre of a start, and all those ties are exact.
         if present(source.scales) and lows[0] <= ceiling and meets_no_center(lexicon, source, i):
-            job.labels[i] = 0
-            continue
+            ceiling = -np.inf
         for start in range(0, k, 64):
             alive = 0
             for offset in range(0, minimum(64, k - start), HALF):
@@ -128,7 +127,13 @@ def _label_block(job: _Job, block: int, scratch: U8) -> None:
                 to_j = _defined_distance(source, i, lexicon, j)
                 if to_j < to_best:
                     best, to_best = j, to_j
-        job.labels[i] = maximum(best, 0)
+        job.labels[i] = best = maximum(best, 0)
+        if present(job.distances):
+            terms = lexicon.squares[best] + square
+            length = products[best] * -2 + terms
+            if length < terms * CANCELLED:
+                length = _defined_distance(source, i, lexicon, best)
+            job.distances[i] = length
 
 
 @Kernel
@@ -186,12 +191,16 @@ def _measure_own_block(job: _Job, block: int, scratch: U8) -> None:
 def _run(team: Team, kernel: Kernel, source: SparseSource, lexicon: Lexicon, **fields: Any) -> _Job:
     job = _Job(source=source, lexicon=lexicon, **{"count": source.n, **fields})
     cost = _BLOCK * (2 + source.row_entries) * (8 + lexicon.width / 4)
-    team.run(kernel, job, pieces(job.count, _BLOCK), cost, 8 * (lexicon.width + STRIDE))
+    team.run(kernel, job, pieces(job.count, _BLOCK), cost, 16 * (lexicon.width + STRIDE))
     return job
 
 
-def nearest(team: Team, source: SparseSource, lexicon: Lexicon) -> I32:
-    return _run(team, _label_block, source, lexicon, labels=np.empty(source.n, np.int32)).labels
+def nearest(
+    team: Team, source: SparseSource, lexicon: Lexicon, distances: Floats | None = None
+) -> I32:
+    """`distances`, if given, receives each row's distance to that centre."""
+    labels = np.empty(source.n, np.int32)
+    return _run(team, _label_block, source, lexicon, labels=labels, distances=distances).labels
 
 
 def own_distances(

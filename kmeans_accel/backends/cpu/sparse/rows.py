@@ -71,8 +71,8 @@ class SparseRows(Drawing):
         return distances.nearest(self._team, self._source, self._load(centers))
 
     def closest(self, centers: Array) -> tuple[I32, Floats]:
-        labels = self.nearest(centers)
-        return labels, distances.own_distances(self._team, self._source, self._lexicon, labels)
+        lengths = np.empty(self.shape[0])
+        return distances.nearest(self._team, self._source, self._load(centers), lengths), lengths
 
     def inertia(self, centers: Array) -> float:
         return _weighted_sum(self.closest(centers)[1], self.weights)
