@@ -69,7 +69,8 @@ def add_chunk(
     else:
         wider, trial = _widen(_sample(rows, None, size, pick), memory, most_moves, prepare)
         grown, errors = _add(rows, wider, rows.to_host(rows.nearest(wider.means)))
-        unseen = (errors - trial.errors)[trial.errors < (1 - _UPSET) * errors]
+        unseen = errors - trial.errors
+        unseen = unseen[unseen > _UPSET * np.maximum(errors, errors.sum() / k)]
         if k > 1 and len(unseen) and unseen.max() > _prices(memory, prepare)[0]:
             # A few far rows may have slipped through, so draw again, by distance.
             distances = rows.closest(memory.means)[1]
