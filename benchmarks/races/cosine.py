@@ -16,6 +16,7 @@ _WORKLOADS = (
     Workload("flights", 256),
     Workload("glosses", 100),
 )
+_TURNS, _TURN_SECONDS = 6, 0.5
 _ANGULAR = estimator("cosine", "kmeans_accel", backend="cpu", metric="cosine")
 
 
@@ -28,10 +29,11 @@ def _measure(session: Session, workload: Workload) -> Result:
     start = random_start(X[abs(X).sum(axis=1) > 0], workload.k)
     # Neither is asked for more iterations than the other makes. These fits also compile.
     count = min(each.iterate(X, start, ITERATIONS).n_iter for each in (OURS, _ANGULAR))
-    return {
-        metric: best_time(partial(each.iterate, X, start, count))[0]
-        for metric, each in (("euclidean", OURS), ("cosine", _ANGULAR))
-    }
+    calls = [partial(each.iterate, X, start, count) for each in (OURS, _ANGULAR)]
+    # They take turns, so that one slow spell of the machine cannot decide.
+    turns = [[best_time(call, _TURN_SECONDS)[0] for call in calls] for _ in range(_TURNS)]
+    euclidean, cosine = map(min, zip(*turns, strict=True))
+    return {"euclidean": euclidean, "cosine": cosine}
 
 
 def _cells(result: Result) -> list[str]:

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_accel.backends.protocol import GROUP_UNIT, MOST_GROUPS, Floats, Groups, Indices, Rows
+from kmeans_accel.backends.protocol import (
+    GROUP_UNIT,
+    MOST_GROUPS,
+    Codebook,
+    Floats,
+    Groups,
+    Indices,
+    Rows,
+    WholeRows,
+)
 from kmeans_accel.driver.summary import Prepare
 
 # With fewer centres or columns, choosing a row's groups costs about what it saves.
@@ -32,9 +41,12 @@ def first_groups(means: NDArray[Any], rows: Rows, pool: Indices, prepare: Prepar
     count, centers = math.ceil(_ROOM * k / _size(k)), prepare(means, None)
     guides = means[:count].astype(np.float64)
     for _ in range(_FIRST_ROUNDS):
-        homes, guides = _gather(means, centers, guides)
-    sample = prepare(rows.to_host(rows.take(pool[: min(_SAMPLE, 1 + _MOST_PAIRS // k)])), None)
-    errors = _errors_by_probes(sample, means, homes, guides)
+        homes, guides = _gather(centers, guides)
+    sample = rows.to_host(rows.take(pool[: min(_SAMPLE, 1 + _MOST_PAIRS // k)]))
+    to_centers, to_guides = (
+        each.to_host(each.transform(sample)) for each in (centers, prepare(guides, None))
+    )
+    errors = _errors_by_probes(to_centers, to_guides, homes)
     # A sample can miss the few rows that lose much, so they see at least so many.
     probes = max(math.isqrt(count), 1 + int((errors > _MOST_LOSS * errors[-1]).sum()))
     return Groups(homes, guides, probes) if 2 * probes <= len(guides) else None
@@ -42,29 +54,30 @@ def first_groups(means: NDArray[Any], rows: Rows, pool: Indices, prepare: Prepar
 
 def regroup(means: NDArray[Any], groups: Groups, prepare: Prepare) -> Groups:
     """Follow centres that have moved."""
-    return Groups(*_gather(means, prepare(means, None), groups.guides), groups.probes)
+    return Groups(*_gather(prepare(means, None), groups.guides), groups.probes)
 
 
 def _size(k: int) -> int:
     return GROUP_UNIT * math.ceil(_ROOM * k / (GROUP_UNIT * MOST_GROUPS))
 
 
-def _gather(means: NDArray[Any], centers: Rows, guides: Floats) -> tuple[Indices, Floats]:
+def _gather(centers: WholeRows, guides: Floats) -> tuple[Indices, Floats]:
     """One round of k-means in which groups have limited room. Empty ones are dropped."""
     distances = np.square(centers.to_host(centers.transform(guides)))
-    homes = np.unique(_nearest_with_room(distances, _size(len(means))), return_inverse=True)[1]
-    parts = (means[homes == group] for group in range(homes.max() + 1))
-    return homes, np.array([part.sum(axis=0, dtype=np.float64) / len(part) for part in parts])
+    homes = np.unique(_nearest_with_room(distances, _size(len(distances))), return_inverse=True)[1]
+    book = Codebook(np.zeros((homes.max() + 1, guides.shape[1])), np.zeros(homes.max() + 1))
+    centers.add(homes.astype(np.int32), book)
+    return homes, book.means
 
 
-def _errors_by_probes(sample: Rows, means: NDArray[Any], homes: Indices, guides: Floats) -> Floats:
-    """The sample's SSE if its rows see one group, two, and so on up to all."""
+def _errors_by_probes(to_centers: Floats, to_guides: Floats, homes: Indices) -> Floats:
+    """The SSE of rows, one in each column, if they see one group, two, and so on up to all."""
     members = np.argsort(homes, kind="stable")
-    starts = homes[members].searchsorted(np.arange(len(guides)))
-    nearest = np.minimum.reduceat(sample.to_host(sample.transform(means[members])), starts, axis=1)
-    order = sample.to_host(sample.transform(guides)).argsort(axis=1, kind="stable")
-    reached = np.minimum.accumulate(np.take_along_axis(nearest, order, axis=1), axis=1)
-    return np.square(reached, dtype=np.float64).sum(axis=0)
+    starts = homes[members].searchsorted(np.arange(len(to_guides)))
+    nearest = np.minimum.reduceat(to_centers[members], starts)
+    order = to_guides.argsort(axis=0, kind="stable")
+    reached = np.minimum.accumulate(np.take_along_axis(nearest, order, axis=0))
+    return np.square(reached, dtype=np.float64).sum(axis=1)
 
 
 def _nearest_with_room(distances: Floats, size: int) -> Indices:

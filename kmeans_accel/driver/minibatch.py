@@ -35,8 +35,8 @@ LEAST_BATCH = 1024
 _MEMORY, _LAST_RATE = 0.8, 0.1
 SEEDED = 32
 """Centres to grow from."""
-# Each batch adds half as many centres again, halves the memory, and has 3 to 8 rows a centre.
-_GROWTH, _GROWTH_DECAY, _GROWTH_ROWS, _MOST_GROWTH_ROWS = 1.5, 0.5, 3, 8
+# After each batch the centres multiply and the memory decays. It has 3 to 6 rows a centre.
+_GROWTH, _GROWTH_DECAY, _GROWTH_ROWS, _MOST_GROWTH_ROWS = 1.3, 0.6, 3, 6
 # With this many rows for each visit, only twice as many as are visited get drawn.
 _FEW_VISITS = 8
 # Looks for centres to move. Up to so many centres get one more for every two, as those are cheap.
@@ -46,7 +46,7 @@ _WEAK_SHARE, _LEAST_WEAK = 0.25, 32
 # The share of the sum of squares along an axis that halving a Gaussian saves.
 _SPLIT_GAIN = 2 / math.pi
 # A cluster's rows go to several neighbours, for about this share of the cost of joining one.
-_SHARED_COST = 0.6
+_SHARED_COST = 0.55
 # Each half of a split keeps this share of the spread, and its axis is tilted by this much.
 _KEPT_SPREAD, _TILT = 0.25, 0.1
 # A smaller share of a mass cannot be told from the rounding of the rest.
