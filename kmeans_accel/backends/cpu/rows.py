@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.cells import check_cells, largest_safe_value
 from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
 from kmeans_accel.backends.cpu.batches import Book, absorb, add_rows, gathered, picked
-from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.direct import DirectPath
 from kmeans_accel.backends.cpu.exact import distance_cost
 from kmeans_accel.backends.cpu.frame import frame_of
@@ -22,6 +21,7 @@ from kmeans_accel.backends.cpu.native import I32
 from kmeans_accel.backends.cpu.pairwise import distance_matrix
 from kmeans_accel.backends.cpu.partition import CpuPartition, MergedPartition
 from kmeans_accel.backends.cpu.path import Path
+from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.scales import unit_scales
 from kmeans_accel.backends.cpu.seeder import CpuSeeder
 from kmeans_accel.backends.cpu.source import Source, centers_source
@@ -56,7 +56,7 @@ def _is_narrow(d: int, k: int) -> bool:
 def choose_path(team: Team, source: Source, job: Job) -> Path:
     n, d, k = source.n, source.d, job.n_clusters
     # One pass keeps no float32 copy, so a few centres can be met by wider rows.
-    narrow = _is_narrow(d, k) or (not job.fitting and d <= MOST_COLUMNS and k <= LANES)
+    narrow = _is_narrow(d, k) or (not job.fitting and d <= MOST_COLUMNS and k <= PANEL)
     direct_limit = (_DIRECT_FIT if job.fitting else _DIRECT_PASS) * (1 if narrow else _WIDE_SET_UP)
     if n <= _DIRECT_ROWS or n * k * distance_cost(d) < direct_limit:
         return DirectPath(team, source)
