@@ -33,7 +33,8 @@ class Data(NamedTuple):
 _INPUTS = {
     "narrow": Data(2_000_000, 6, 12, "blobs", "float32"),
     "wide": Data(150_000, 200, 24, "sheet", "float32"),
-    "sparse": Data(300_000, 20, 12, "blobs", "sparse"),
+    # With fewer rows, malloc would reuse the pages of only the smaller `transform`.
+    "sparse": Data(400_000, 20, 12, "blobs", "sparse"),
 }
 
 

@@ -62,7 +62,8 @@ def add_chunk(
     rows: WholeRows, memory: Memory, most_moves: int, prepare: Prepare, pick: Pick
 ) -> Memory:
     """The memory after these rows. `prepare` must measure Euclidean distances."""
-    k, n = len(memory.means), rows.shape[0]
+    k = len(memory.means)
+    n = rows.shape[0] if rows.weights is None else np.count_nonzero(rows.weights)
     size = max(_LEAST_SAMPLE, _SAMPLE_PER_CENTER * k)
     if n < _LEAST_THINNING * size:
         grown = _widen(rows, memory, most_moves, prepare)[1].grown

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -158,13 +159,14 @@ class MiniBatchKMeans(Clusterer):
             # Copies of a centre stand in for those that a small first chunk could not give.
             moves = k if self.reassignment_ratio else k - len(np.unique(centers, axis=0))
             moves = 0 if settled else moves
-            memory = add_chunk(
-                rows,
-                Memory(centers, masses),
-                moves,
-                self._prepare_centers,
-                lambda chosen, weights: self._prepare(array[chosen], weights),
-            )
+            with _counting_in(rows):
+                memory = add_chunk(
+                    rows,
+                    Memory(centers, masses),
+                    moves,
+                    self._prepare_centers,
+                    lambda chosen, weights: self._prepare(array[chosen], weights),
+                )
             self._masses = self._publish(rows, array, memory)
         if first:
             self._record_features(X)
@@ -248,12 +250,8 @@ class MiniBatchKMeans(Clusterer):
             random = np.random.default_rng(random_state.randint(2**31 - 1))
             chosen = pool[np.sort(random.choice(len(pool), size, replace=False))]
         few, weights = X[chosen], None if rows.weights is None else rows.weights[chosen]
-        try:
+        with _counting_in(rows):
             sample = self._prepare(few, weights, fitting=True)
-        except CellError:
-            # A pass over all the rows names the first bad cell, by its place in X.
-            rows.nearest(np.ones((1, X.shape[1])))
-            raise
         starts = list(self._starts(few, sample, count, random_state, self._n_runs()))
         best = min(starts, key=sample.inertia) if len(starts) > 1 else starts[0]
         return on_host(best), sample
@@ -296,6 +294,16 @@ class MiniBatchKMeans(Clusterer):
         """Fit, and return each row's label."""
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
+
+
+@contextmanager
+def _counting_in(rows: WholeRows) -> Iterator[None]:
+    """If a sample has a bad cell, a pass over all the rows names the first, by its place in X."""
+    try:
+        yield
+    except CellError:
+        rows.nearest(np.ones((1, rows.shape[1])))
+        raise
 
 
 def _weight(rows: WholeRows) -> float:

@@ -233,3 +233,15 @@ class TestLargeChunks:
         X = centers[np.arange(8192) % 8] + noise
         model = MiniBatchKMeans(8, random_state=0).partial_fit(X[::8]).partial_fit(X)
         assert model.inertia_ < 1.01 * np.square(noise).sum()
+
+    def test_a_bad_cell_is_named_by_its_row_in_the_chunk(self):
+        X = blobs(5000, 2)
+        model = MiniBatchKMeans(3, random_state=0).partial_fit(X)
+        X[4000:, 1] = np.nan
+        with pytest.raises(ValueError, match="row 4,?000"):
+            model.partial_fit(X)
+
+    def test_rows_of_zeros_leave_directions_as_they_are(self):
+        model = MiniBatchKMeans(3, metric="cosine", random_state=0).partial_fit(blobs(50, 2))
+        before = model.cluster_centers_
+        assert_allclose(model.partial_fit(np.zeros((5000, 2))).cluster_centers_, before)
