@@ -80,8 +80,9 @@ def _measure(session: Session, cell: Cell) -> Result:
     calls = {each.name: _call(cell, each.name) for each in session.contestants([SCIKIT_LEARN])}
     calls[OURS.name]()
     seconds = {name: best_time(call, _BUDGET_SECONDS)[0] for name, call in calls.items()}
-    # Short calls get a second turn, so that one slow spell of the machine cannot decide.
-    if max(seconds.values()) <= _LONG_SECONDS:
+    # Short calls get more turns, so that one slow spell of the machine cannot decide.
+    longest = max(seconds.values())
+    for _ in range(3 if longest <= _LONG_SECONDS else int(longest <= 10 * _LONG_SECONDS)):
         for name, call in calls.items():
             seconds[name] = min(seconds[name], best_time(call, _BUDGET_SECONDS)[0])
     return {"seconds": seconds}

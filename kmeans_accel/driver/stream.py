@@ -102,12 +102,13 @@ def _widen(
     """The memory with the new centres that these rows call for, and the rows added to that."""
     k, trial, prices = len(memory.means), _try(rows, memory), None
     while k > 1 and (added := len(memory.means) - k) < most_moves:
-        if not len(upset := _upset_clusters(rows, memory, trial)):
+        savings = _likely_savings(rows, memory, trial)
+        if not (count := min(np.count_nonzero(savings), most_moves - added)):
             break
-        # A new centre saves at most its cluster's error, and one merge must then be paid for.
+        # For each new centre, one merge must be paid for.
         prices = _prices(memory, prepare) if prices is None else prices
-        worst = upset[np.argsort(-trial.errors[upset], kind="stable")[: most_moves - added]]
-        worst = worst[trial.errors[worst] > prices.take(added + np.arange(len(worst)), mode="clip")]
+        worst = np.argsort(-savings, kind="stable")[:count]
+        worst = worst[savings[worst] > prices.take(added + np.arange(count), mode="clip")]
         if not len(worst) or not len(farthest := _farthest_rows(rows, trial, worst)):
             break
         newcomers = rows.to_host(rows.take(farthest))
@@ -128,10 +129,10 @@ def _try(rows: WholeRows, memory: Memory) -> _Trial:
     return _Trial(grown, labels, distances, errors)
 
 
-def _upset_clusters(rows: WholeRows, memory: Memory, trial: _Trial) -> Indices:
-    """Those whose new rows lie to one side, or include some that are far out.
+def _likely_savings(rows: WholeRows, memory: Memory, trial: _Trial) -> Floats:
+    """What a new centre could save in each cluster whose new rows lie to one side, or far out.
 
-    In the rest the error is scatter in all directions, of which a new centre would save little.
+    The rest get 0: their error is scatter in all directions, of which it would save little.
     """
     (means, masses), labels, distances, errors = trial
     k, steps, middle = len(means), means - memory.means, (len(labels) - 1) // 2
@@ -142,9 +143,10 @@ def _upset_clusters(rows: WholeRows, memory: Memory, trial: _Trial) -> Indices:
     aside = np.einsum("ij,ij->i", steps, steps, dtype=np.float64) * masses * shares
     scatter = (errors - aside).sum() / max(len(labels) - np.count_nonzero(added), 1)
     usual = _USUAL * np.partition(distances, middle)[middle]
-    spare = np.maximum(distances - usual, 0) - _UPSET * distances
-    far_out = np.bincount(labels, spare if rows.weights is None else spare * rows.weights, k) > 0
-    return np.flatnonzero(far_out | (aside - _USUAL * scatter > _UPSET * errors))
+    excess = np.maximum(distances - usual, 0)
+    far_out = np.bincount(labels, excess if rows.weights is None else excess * rows.weights, k)
+    upset = np.maximum(far_out, aside - _USUAL * scatter) > _UPSET * errors
+    return np.minimum(far_out + aside, errors) * upset
 
 
 def _farthest_rows(rows: WholeRows, trial: _Trial, clusters: Indices) -> Indices:

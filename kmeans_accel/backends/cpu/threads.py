@@ -149,6 +149,11 @@ class Team:
         work, threads = (blocks - first) * cost, 1
         if work >= 2 * _WORK_PER_THREAD:
             threads = min(self.size, blocks - first, int(work) // _WORK_PER_THREAD)
+        elif scratch_size <= self._scratch_size:
+            # A small fit is mostly launches, so these take the shortest way.
+            self._counter.value, counter = first, self._counter_address
+            _drain_here()(kernel.address, job.address, counter, blocks, 1, self._scratch_address)
+            return
         scratch_size = padded(scratch_size, LINE)
         if self._scratch_size < threads * scratch_size:
             self._scratch_size = max(threads * scratch_size, _LEAST_SCRATCH)
