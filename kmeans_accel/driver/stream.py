@@ -103,7 +103,7 @@ def _widen(
     k, trial, prices = len(memory.means), _try(rows, memory), None
     while k > 1 and (added := len(memory.means) - k) < most_moves:
         savings = _likely_savings(rows, memory, trial)
-        if not (count := min(np.count_nonzero(savings), most_moves - added)):
+        if not (count := min(int(np.count_nonzero(savings)), most_moves - added)):
             break
         # For each new centre, one merge must be paid for.
         prices = _prices(memory, prepare) if prices is None else prices

@@ -238,7 +238,7 @@ class TestLargeChunks:
         X = blobs(5000, 2)
         model = MiniBatchKMeans(3, random_state=0).partial_fit(X)
         X[4000:, 1] = np.nan
-        with pytest.raises(ValueError, match="row 4,?000"):
+        with pytest.raises(ValueError, match=r"row 4,?000"):
             model.partial_fit(X)
 
     def test_rows_of_zeros_leave_directions_as_they_are(self):
