@@ -6,7 +6,7 @@ from typing import Any
 
 from kmeans_accel.backends.gpu.device import Device
 from kmeans_accel.backends.gpu.selftest import wrong_answers
-from kmeans_accel.backends.gpu.source import OPTIONS, program
+from kmeans_accel.backends.gpu.source import options, program, shared_bytes
 
 _INSTALL = (
     "Install kmeans-accel with the extra that matches the CUDA version that nvidia-smi shows: "
@@ -86,14 +86,22 @@ def _explain(error: Any, runtime: Any) -> str:
 def _examine(cupy: Any, index: int) -> tuple[Device, str | None]:
     """The device, and what went wrong in its self-test. CuPy's own errors are not remembered."""
     properties = cupy.cuda.runtime.getDeviceProperties(index)
-    module = cupy.RawModule(code=program(), options=OPTIONS)
+    module = cupy.RawModule(code=program(), options=options(properties["major"]))
+
+    @cache
+    def kernel(name: str) -> Any:
+        function = module.get_function(name)
+        if size := shared_bytes(name):
+            function.max_dynamic_shared_size_bytes = size
+        return function
+
     device = Device(
         name=properties["name"].decode(),
         memory=properties["totalGlobalMem"],
         tensor_cores=properties["major"] >= _FIRST_TENSOR_GENERATION,
         max_blocks=properties["multiProcessorCount"] * _BLOCKS_PER_MULTIPROCESSOR,
         xp=cupy,
-        kernel=cache(module.get_function),
+        kernel=kernel,
     )
     try:
         wrong = wrong_answers(device)

@@ -29,7 +29,7 @@ from kmeans_accel.backends.protocol import (
     center_dtype,
 )
 
-# Each of the exact sums' limbs has room for this many rows.
+# Queues number their rows in 32 bits.
 _MAX_ROWS = 1 << 32
 # Cells of `transform` that the device holds at a time, when they are bound for the host.
 _TRANSFORM_CELLS = 1 << 26
@@ -150,10 +150,11 @@ class GpuPartition:
     """A search and the sums that follow its labels. An assignment waits for the device once."""
 
     def __init__(self, rows: GpuRows, k: int) -> None:
-        self._rows, self._k, self._search = rows, k, rows.search(k)
+        self._rows, self._k = rows, k
+        self._search = search = rows.search(k)
         device, X, weights = rows.device, rows.table, rows.device_weights
         ledger = Ledger.empty(device, X, rows.survey, weights, k)
-        self._sums = ClusterSums(device, X, weights, self._search.labels, ledger)
+        self._sums = ClusterSums(device, X, weights, search.labels, ledger, search.centers)
 
     def assign(self, centers: Array) -> Totals:
         self._search.run(centers)

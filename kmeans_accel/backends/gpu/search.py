@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans_accel.backends.gpu.device import Device, Launch, Table
+from kmeans_accel.backends.gpu.device import Device, Launch, Queue, Table
 from kmeans_accel.backends.gpu.source import (
     BLOCK,
-    BOUNDS_PER_THREAD,
-    CHUNK,
+    RUN,
     PADDING_OFFSET,
     PANEL,
     SHORTLIST,
@@ -21,19 +20,17 @@ from kmeans_accel.backends.gpu.source import (
 from kmeans_accel.backends.gpu.survey import Frame
 from kmeans_accel.backends.protocol import Array
 
-# Narrower rows would be mostly padding, and float16 is too coarse for their crowded centres.
-_MIN_TENSOR_COLUMNS = 12
+# The columns of one tensor-core instruction.
+_PRODUCT_COLUMNS = 16
+# Two staged blocks fit on a multiprocessor, and each runs through many tiles.
+_STAGED_SHARE = 1 / 8
+_PACKING_LANES = 8
 
 
 class Assignment(NamedTuple):
     labels: Array
     upper: Array
     lower: Array
-
-
-class Queue(NamedTuple):
-    rows: Array
-    length: Array
 
 
 class Centers(NamedTuple):
@@ -48,14 +45,13 @@ class Halves(NamedTuple):
     offsets: Array
     residuals: Array
     peaks: Array | None
-    chunks: int
+    width: int
 
     @classmethod
     def empty(cls, device: Device, n: int, d: int, peaks: Array | None = None) -> "Halves":
-        xp, chunks = device.xp, -(-d // CHUNK)
-        cells = xp.zeros((n, chunks * CHUNK), np.uint16)
-        offsets = xp.full(n, PADDING_OFFSET, np.float32)
-        return cls(cells, offsets, xp.zeros(n, np.float32), peaks, chunks)
+        xp, width = device.xp, -(-d // _PRODUCT_COLUMNS) * _PRODUCT_COLUMNS
+        offsets, residuals = xp.empty(n, np.float32), xp.empty(n, np.float32)
+        return cls(xp.empty((n, width), np.uint16), offsets, residuals, peaks, width)
 
 
 class Shortlists(NamedTuple):
@@ -67,10 +63,10 @@ class Shortlists(NamedTuple):
 
 def pack_rows(device: Device, X: Table, frame: Frame) -> Halves | None:
     """The float16 copy of X, if the tensor-core screen is to be used."""
-    if not device.tensor_cores or X.d < _MIN_TENSOR_COLUMNS:
+    if not device.tensor_cores:
         return None
     halves = Halves.empty(device, X.n, X.d)
-    device.run("pack_halves", X.n * WARP, X, frame, 1, halves)
+    device.run("pack_halves", X.n * _PACKING_LANES, X, frame, 1, halves)
     return halves
 
 
@@ -96,13 +92,13 @@ class Search:
         self.labels, self.centers = self.assignment.labels, self._centers.exact
 
         # A stage reads one queue and fills the next, so two arrays can take turns.
-        storage = xp.empty(n, np.int64), xp.empty(n, np.int64)
+        storage = xp.empty(n, np.uint32), xp.empty(n, np.uint32)
         self.queues = queues = [
             Queue(storage[stage % 2], counters[stage : stage + 1]) for stage in range(4)
         ]
-        threads = -(-n // BOUNDS_PER_THREAD)
+        self._move = device.bind("move_centers", k * WARP, frame, self._centers)
         self._chain = [
-            device.bind("loosen_bounds", threads, n, self._centers, self.assignment, queues[0])
+            device.bind("loosen_bounds", n // RUN, n, self._centers, self.assignment, queues[0])
         ]
         if halves is None:
             self._chain += self._plain_stages(queues[0], queues[1], few=0)
@@ -116,7 +112,7 @@ class Search:
         if (fresh.n, fresh.d) != (self.centers.n, self.centers.d):
             raise ValueError(f"Expected {self.centers.cells.shape} centres, not {centers.shape}.")
         self._counters.fill(0)
-        self._device.run("move_centers", fresh.n * WARP, fresh, self._frame, self._centers)
+        self._move(fresh)
         for launch in self._chain:
             launch()
 
@@ -136,8 +132,11 @@ class Search:
 
     def _tensor_stages(self, rows: Halves, queue: Queue, close: Queue, rest: Queue) -> list[Launch]:
         xp, bind = self._device.xp, self._device.bind
-        n, k, d = self._X.n, self.centers.n, self._X.d
+        X, assignment = self._X, self.assignment
+        n, k, d = X.n, self.centers.n, X.d
         centers = Halves.empty(self._device, -(-k // PANEL) * PANEL, d, self._counters[5:])
+        centers.cells.fill(0)
+        centers.offsets.fill(PADDING_OFFSET)
         lists = Shortlists(
             close,
             xp.empty(n, np.float32),
@@ -145,10 +144,11 @@ class Search:
             xp.empty((n, SHORTLIST), np.int32),
         )
         return [
-            bind("pack_halves", k * WARP, self.centers, self._frame, -1, centers),
-            bind("screen_tensor", n, rows, centers, k, self.assignment, queue, lists),
-            bind("fill_shortlists", n, rows, centers, k, lists),
-            bind("decide_shortlists", n * WARP, *self._problem(), lists, rest),
+            bind("pack_halves", k * _PACKING_LANES, self.centers, self._frame, -1, centers),
+            bind("screen_tensor", n, rows, centers, k, assignment, queue, share=_STAGED_SHARE),
+            bind("prove_scores", 2 * n // RUN, rows, centers, assignment, queue, lists),
+            bind("fill_shortlists", n, rows, centers, k, lists, share=_STAGED_SHARE),
+            bind("decide_shortlists", n * SHORTLIST, X, self._centers, assignment, lists, rest),
         ]
 
     def _plain_stages(self, queue: Queue, rest: Queue, few: int) -> list[Launch]:

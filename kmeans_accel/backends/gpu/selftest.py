@@ -8,9 +8,10 @@ from kmeans_accel.backends.gpu.device import Device
 from kmeans_accel.backends.gpu.rows import GpuRows
 from kmeans_accel.backends.protocol import Array, Floats
 
-# Columns for the plain screen, and for rows that the tensor-core screen keeps and streams.
-_WIDTHS = 3, 40, 290
-_ROWS, _CENTERS = 300, 70
+# Rows that the tensor-core screen takes in one step, keeps for several, and streams.
+_WIDTHS = 3, 72, 200
+# More than a tile for each block, and more than a panel.
+_ROWS, _CENTERS = 300, 140
 
 
 def wrong_answers(device: Device) -> list[str]:

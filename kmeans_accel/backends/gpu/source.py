@@ -12,16 +12,18 @@ from kmeans_accel.backends.cosine import ALIGNED, FAINT, MAGNIFIED
 BLOCK = 128
 """Threads per block, and rows per tile."""
 WARP = 32
-BOUNDS_PER_THREAD = 8
-CHUNK = 32
+RUN = 8
+"""Rows for each thread in a pass that only sifts them."""
+CHUNK = 64
 """Columns in one step of the tensor-core screen."""
-PANEL = 64
+PANEL = 128
 """Centres in one step of it."""
+STAGED_BYTES = 99 << 10
+"""Its shared memory: the most that a block can have on every chip that runs it."""
 SHORTLIST = 8
 """The most centres that it may leave to float64 for one row."""
 PADDING_OFFSET = 2.0**100
 """The score of the centres that fill up the last panel: above any that float16 can reach."""
-LIMB_BITS = 30
 NO_EXPONENT = 9999
 """Beyond the exponent of any float64."""
 KINDS = (
@@ -29,11 +31,15 @@ KINDS = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
 )
 
-FILES = ("ptx", "common", "survey", "distances", "search", "tensor", "sums", "seeding", "batches")
-OPTIONS = ("--std=c++17",)
+FILES = (
+    *("ptx", "common", "queues", "survey", "distances", "search"),
+    *("halves", "products", "tensor", "sums", "seeding", "batches"),
+)
+_HOPPER = 9
 
 _SCALARS = {
     "int": np.int32,
+    "unsigned": np.uint32,
     "i64": np.int64,
     "u64": np.uint64,
     "u16": np.uint16,
@@ -49,15 +55,21 @@ class Field(NamedTuple):
     name: str
     declared: str
     """Its C++ type."""
+    is_pointer: bool
+    scalar: np.dtype[Any] | None
+    """The type of number that it is or points to, if any."""
 
-    @property
-    def is_pointer(self) -> bool:
-        return self.declared.endswith("*")
+    @classmethod
+    def of(cls, declaration: str) -> "Field":
+        *words, name = declaration.split()
+        declared = " ".join(words)
+        scalar = _SCALARS.get(declared.removeprefix("const ").removesuffix("*"))
+        return cls(name, declared, declared.endswith("*"), np.dtype(scalar) if scalar else None)
 
-    @property
-    def pointee(self) -> type | None:
-        """The scalar type that it points to, unless that is void."""
-        return _SCALARS.get(self.declared.removeprefix("const ").removesuffix("*"))
+
+def options(generation: int) -> tuple[str, ...]:
+    """For NVRTC. Hopper's own instructions need a target that CuPy never names."""
+    return ("--std=c++17", "-arch=sm_90a") if generation == _HOPPER else ("--std=c++17",)
 
 
 @cache
@@ -66,11 +78,11 @@ def program(names: tuple[str, ...] = FILES) -> str:
     integers = {
         "BLOCK": BLOCK,
         "WARP": WARP,
-        "BOUNDS_PER_THREAD": BOUNDS_PER_THREAD,
+        "RUN": RUN,
         "CHUNK": CHUNK,
         "PANEL": PANEL,
         "SHORTLIST": SHORTLIST,
-        "LIMB_BITS": LIMB_BITS,
+        "STAGED_BYTES": STAGED_BYTES,
         "NO_EXPONENT": NO_EXPONENT,
     } | {kind.upper(): code for code, kind in enumerate(KINDS) if kind != "bool"}
     lines = [f"constexpr int {name} = {value};" for name, value in integers.items()]
@@ -86,8 +98,14 @@ def program(names: tuple[str, ...] = FILES) -> str:
 @cache
 def kernels() -> dict[str, tuple[Field, ...]]:
     """Each kernel's parameters."""
-    declarations = re.findall(r"^KERNEL (\w+)\((.*?)\)", program(), re.M | re.S)
+    declarations = re.findall(r"^\w*KERNEL (\w+)\((.*?)\)", program(), re.M | re.S)
     return {name: _fields(parameters, ",") for name, parameters in declarations}
+
+
+@cache
+def shared_bytes(kernel: str) -> int:
+    """The shared memory that its launch must ask for."""
+    return STAGED_BYTES if f"STAGED_KERNEL {kernel}(" in program() else 0
 
 
 @cache
@@ -104,7 +122,7 @@ def layout(declared: str) -> np.dtype[Any]:
         return np.dtype(np.uint64)
     if declared in _SCALARS:
         return np.dtype(_SCALARS[declared])
-    return np.dtype([(name, layout(inner)) for name, inner in members(declared)], align=True)
+    return np.dtype([(it.name, layout(it.declared)) for it in members(declared)], align=True)
 
 
 def _without_comments() -> str:
@@ -112,5 +130,4 @@ def _without_comments() -> str:
 
 
 def _fields(text: str, separator: str) -> tuple[Field, ...]:
-    words = [declaration.split() for declaration in text.split(separator)]
-    return tuple(Field(name, " ".join(declared)) for *declared, name in words)
+    return tuple(map(Field.of, text.split(separator)))

@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeans_accel.backends.gpu.device import Device, Table
-from kmeans_accel.backends.gpu.source import LIMB_BITS
+from kmeans_accel.backends.gpu.device import Device, Queue, Table
+from kmeans_accel.backends.gpu.source import RUN, WARP
 from kmeans_accel.backends.gpu.survey import Survey, survey
-from kmeans_accel.backends.protocol import Array, Floats, Indices, Totals
+from kmeans_accel.backends.protocol import Array, Floats, Indices, Totals, center_dtype
 
-# Atomic additions to one address wait in line, so a small ledger is copied up to this many limbs.
-_SPREAD_LIMBS = 1 << 17
-_MAX_COPIES = 32
+# A limb's sum stays below 2 to the first power, and float64 holds any digit of the second.
+_SUM_BITS, _MOST_LIMB_BITS = 62, 50
+# Four blocks' caches of limbs fit on a multiprocessor, and each must be added to the ledger.
+_TRANSFER_SHARE = 1 / 4
 
 
 class Weights(NamedTuple):
@@ -34,60 +35,75 @@ class Ledger(NamedTuple):
     limbs: Array
     bases: Array
     labels: Array
-    moves: Array
+    moves: Queue
+    sources: Array
     k: int
-    copies: int
+    bits: int
     depth: int
     width: int
 
     @classmethod
     def empty(cls, device: Device, X: Table, found: Survey, weights: Weights, k: int) -> "Ledger":
-        xp = device.xp
-        bases = np.append(found.lowest, 0) + weights.lowest
+        xp, bits = device.xp, min(_SUM_BITS - (X.n - 1).bit_length(), _MOST_LIMB_BITS)
+        tops = np.append(found.highest, 1) + weights.highest
         if weights.values is not None:
-            bases = np.append(bases, 0)
-        bits = max(1, int((found.highest - found.lowest).max())) + weights.highest - weights.lowest
-        depth, width = -(-bits // LIMB_BITS), len(bases)
-        copies = max(1, min(_SPREAD_LIMBS // (k * depth * width), _MAX_COPIES, device.max_blocks))
+            tops = np.append(tops, 1)
+        used = max(1, int((found.highest - found.lowest).max())) + weights.highest - weights.lowest
+        depth, width = -(-used // bits), len(tops)
         return cls(
-            xp.zeros((copies, k, depth, width), np.uint64),
-            device.put(bases.astype(np.int32)),
+            xp.zeros((depth, k, width), np.uint64),
+            device.put((tops - bits).astype(np.int32)),
             xp.full(X.n, -1, np.int32),
-            xp.zeros(1, np.uint64),
-            *(k, copies, depth, width),
+            Queue(xp.empty(X.n, np.uint32), xp.zeros(1, np.uint64)),
+            xp.empty(X.n, np.int32),
+            *(k, bits, depth, width),
         )
 
 
 class ClusterSums:
-    """Follows an array of labels, in which -1 leaves a row out."""
+    """Follows an array of labels, in which -1 leaves a row out.
+
+    A step is measured from `centers`, a float64 table that the caller keeps up to date.
+    """
 
     def __init__(
-        self, device: Device, X: Table, weights: Weights, labels: Array, ledger: Ledger
+        self,
+        device: Device,
+        X: Table,
+        weights: Weights,
+        labels: Array,
+        ledger: Ledger,
+        centers: Table | None = None,
     ) -> None:
         self._device, self._X, self._weights, self._ledger = device, X, weights, ledger
-        k = ledger.k
-        self._means = device.xp.empty((k, X.d), np.float64)
-        self._report = device.xp.empty(2 * k + 1, np.float64)
-        self._moves = 0
-        self._transfer = device.bind("transfer_rows", X.n, X, weights.values, labels, ledger)
-        self._read = device.bind("read_means", k * X.d, ledger, Table.of(self._means), self._report)
+        bind, k = device.bind, ledger.k
+        self._dtype = center_dtype(X.cells.dtype)
+        self._means = means = Table.of(device.xp.zeros((k, X.d), np.float64))
+        self._report = report = device.xp.empty(3 * k + 1, np.float64)
+        self._list = bind("list_moves", X.n // RUN, X.n, labels, ledger)
+        self._transfer = bind(
+            "transfer_rows", X.n * WARP, X, weights.values, ledger, share=_TRANSFER_SHARE
+        )
+        self._read = bind("read_means", k * WARP, ledger, centers or means, means, report)
 
     def update(self) -> Totals:
         """The totals for the labels as they are now. This waits for the device."""
+        self._list()
         self._transfer()
-        self._read()
-        report, k = self._report.get(), self._ledger.k
-        before, self._moves = self._moves, int(report[-1])
-        return Totals(self._means, report[:k], report[k:-1].astype(np.int64), self._moves - before)
+        means = self._means.cells
+        rounded = self._device.xp.empty(means.shape, self._dtype)
+        self._read(Table.of(rounded))
+        report = self._report.get()
+        weights, sizes, shifts = report[:-1].reshape(3, -1)
+        step = rounded, float(shifts.sum())
+        return Totals(means, weights, sizes.astype(np.int64), int(report[-1]), lambda: step)
 
     def means_without(self, rows: Indices) -> Array:
         """Every cluster's mean if these rows were left out."""
         now = self._ledger
         labels = now.labels.copy()
         labels[rows] = -1
-        ledger = now._replace(
-            limbs=now.limbs.copy(), labels=now.labels.copy(), moves=now.moves.copy()
-        )
+        ledger = now._replace(limbs=now.limbs.copy(), labels=now.labels.copy())
         return ClusterSums(self._device, self._X, self._weights, labels, ledger).update().means
 
 

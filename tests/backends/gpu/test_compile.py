@@ -10,8 +10,10 @@ from numpy.lib.recfunctions import repack_fields
 from kmeans_accel.backends.gpu import source
 from tests.backends.gpu.tools import require
 
-ARCHITECTURES = [75, 80, 90, 120]
-TENSOR_KERNELS = {"pack_halves", "screen_tensor", "fill_shortlists", "decide_shortlists"}
+ARCHITECTURES = ["75", "80", "90", "90a", "120"]
+TENSOR_KERNELS = {
+    *("pack_halves", "screen_tensor", "prove_scores", "fill_shortlists", "decide_shortlists")
+}
 
 
 @cache
@@ -22,7 +24,8 @@ def compiled(text, architecture):
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError):
         require(False, "NVRTC (the packages cuda-bindings and cuda-toolkit[nvrtc])")
-    options = [*source.OPTIONS, f"-arch=sm_{architecture}", "-ftz=true", "--ptxas-options=-v"]
+    ours = source.options(9 if architecture == "90a" else 0)
+    options = [*ours, f"-arch=sm_{architecture.rstrip('a')}", "-ftz=true", "--ptxas-options=-v"]
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernels.cu", 0, [], [])
     (error,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(str.encode, options)))
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -48,7 +51,7 @@ def layout_assertions(layout=source.layout):
     while types:
         struct = types.pop()
         lines.append(f"static_assert(sizeof({struct}) == {layout(struct).itemsize});")
-        for name, declared in source.members(struct):
+        for name, declared, *_ in source.members(struct):
             offset = layout(struct).fields[name][1]
             lines.append(f"static_assert(same<decltype({struct}::{name}), {declared}>);")
             lines.append(f"static_assert((u64)__INTADDR__(&(({struct}*)0)->{name}) == {offset});")
@@ -61,10 +64,16 @@ def test_every_kernel_compiles_with_its_variables_in_registers(architecture):
     log, ptx = compiled(source.program(), architecture)
     assert ptx, log
     memory = dict(re.findall(r"Function properties for (\w+)\n(.*)", log))
-    expected = set(source.kernels()) - (TENSOR_KERNELS if architecture < 80 else set())
+    expected = set(source.kernels()) - (TENSOR_KERNELS if architecture == "75" else set())
     assert expected == set(re.findall(r"\.entry (\w+)", ptx))
     for name in expected:
         assert re.findall(r"\d+", memory[name]) == ["0", "0", "0"], f"{name}: {memory[name]}"
+
+
+def test_hoppers_products_are_used_and_overlap():
+    log, ptx = compiled(source.program(), "90a")
+    assert "wgmma.mma_async" in ptx
+    assert "serialized" not in log
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
@@ -76,14 +85,14 @@ def test_no_sum_uses_a_float_atomic(architecture):
 
 @pytest.mark.parametrize("kernel", ["take_rows", "measure_own", "transform", "commit_center"])
 def test_exact_kernels_neither_fuse_nor_flush_to_zero(kernel):
-    _, ptx = compiled(source.program(), 90)
+    _, ptx = compiled(source.program(), "90")
     body = ptx.split(f".entry {kernel}(")[1].split(".entry")[0]
     assert "cvt.f64.f32" in body
     assert not re.search(r"\.ftz|fma\.", body)
 
 
 def test_the_launcher_lays_out_arguments_as_the_compiler_does():
-    log, ptx = compiled(source.program() + layout_assertions(), 80)
+    log, ptx = compiled(source.program() + layout_assertions(), "80")
     assert ptx, log
 
 
@@ -91,5 +100,5 @@ def test_a_wrong_layout_would_be_noticed():
     def without_padding(declared):
         return repack_fields(source.layout(declared))
 
-    log, _ = compiled(source.program() + layout_assertions(without_padding), 80)
+    log, _ = compiled(source.program() + layout_assertions(without_padding), "80")
     assert "static assertion failed" in log

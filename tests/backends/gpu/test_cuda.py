@@ -14,6 +14,7 @@ from kmeans_accel.backends.gpu import GpuUnavailableError, describe
 from kmeans_accel.backends.gpu.selftest import wrong_answers
 from tests.backends.gpu.emulator import cupy
 from tests.backends.gpu.emulator.build import build, emulated_device, kernel_text
+from tests.backends.gpu.test_compile import TENSOR_KERNELS
 from tests.backends.gpu.tools import require_gcc
 
 X = np.random.default_rng(0).normal(size=(200, 3))
@@ -88,7 +89,7 @@ def test_a_working_device_is_described(device):
 
 def test_a_card_without_tensor_cores_takes_the_plain_screen(monkeypatch, emulated_kernels):
     def kernel(name):
-        assert "tensor" not in name and "shortlists" not in name and "halves" not in name
+        assert name not in TENSOR_KERNELS
         return emulated_kernels(name)
 
     turing = {"name": b"T4", "totalGlobalMem": 16 << 30, "major": 7, "multiProcessorCount": 40}
@@ -98,10 +99,10 @@ def test_a_card_without_tensor_cores_takes_the_plain_screen(monkeypatch, emulate
 
 def test_a_failed_self_test_raises_for_gpu_and_warns_for_auto(monkeypatch, emulated_kernels):
     def kernel(name):
-        return (lambda *launch: None) if name == "screen_tensor" else emulated_kernels(name)
+        return (lambda *launch, shared_mem: None) if name == "prove_scores" else emulated_kernels(name)
 
     install(monkeypatch, kernel)
-    assert describe()["GPU self-test"].startswith("failed: wrong labels at 40 columns")
+    assert describe()["GPU self-test"].startswith("failed: wrong labels at 3 columns")
     with pytest.raises(GpuUnavailableError, match="self-test of Emulator failed"):
         KMeans(2, backend="gpu").fit(X)
     with pytest.warns(RuntimeWarning, match="self-test of Emulator failed.*Using the CPU"):
@@ -118,7 +119,7 @@ def test_a_failed_self_test_raises_for_gpu_and_warns_for_auto(monkeypatch, emula
 def test_the_self_test_would_notice_a_faulty_tensor_core(tmp_path, sound, faulty):
     require_gcc()
     text = kernel_text().replace(sound, faulty)
-    assert "bounds at 290 columns" in wrong_answers(emulated_device(build(tmp_path, text=text)))
+    assert "bounds at 200 columns" in wrong_answers(emulated_device(build(tmp_path, text=text)))
 
 
 def test_auto_keeps_host_data_on_the_cpu_until_a_device_has_passed(device, small_jobs_repay):

@@ -12,23 +12,29 @@ import pytest
 from tests.backends.gpu.emulator.build import build, kernel_text
 from tests.backends.gpu.tools import sanitizer_runtime
 
-BARRIERS = range(kernel_text().count("__syncthreads();"))
+BARRIER = re.compile(r"__sync(threads|warp)\(\);")
+BARRIERS = range(len(BARRIER.findall(kernel_text())))
 # Each fault: some code, with the guard in «», and what replaces the guard.
 FAULTS = {
-    "bounds of rows past the end": ("if («row >= n»)", "false"),
-    "labels of rows past the end": ("«own < X.n» &&", "true"),
+    "sifted rows past the end": ("lane, «count - 1»)", "count"),
+    "queued rows past the end": ("«first + i * WARP + lane < count» &&", "true"),
+    "teams past the end": ("«min(item, count - 1)»", "item"),
+    "moves past the end": ("«min(batch * BATCH + i, length - 1)»", "length"),
+    "surveyed rows past the end": ("strands, «X.n - 1»)", "X.n"),
+    "limbs past the cache": ("«limb < cached») {", "true"),
     "seeds of rows past the end": ("if («row < X.n»)", "true"),
     "seats past the end": ("«min(row, n - 1)»", "row"),
     "own distances past the end": ("member, «X.n - 1»)", "X.n"),
     "centres past the end": ("«j < count» ?", "true"),
     "distances past the end": ("«seat.real && first + j < centers.n»", "true"),
     "gains past the end": ("«candidate < candidates.n»", "true"),
-    "columns past the end": ("«column < X.d» ? sign", "true"),
-    "queued rows past the end": ("«position >= length»", "false"),
-    "fetched rows past the end": ("line, «length - 1»)", "length"),
-    "panels past the end": ("«next_first < k»", "true"),
-    "a shortlist that overflows": ("«place >= SHORTLIST»", "false"),
-    "limbs past the end": ("«limb < ledger.depth» && copy", "true"),
+    "columns past the end": ("«min(first + i, X.d - 1)»", "first + i"),
+    "scored rows past the end": ("«min(position, length - 1)»", "position"),
+    "fetched rows past the end": ("threadIdx.x, «length - 1»)", "length"),
+    "fetched columns past the end": ("«from < rows.width»", "true"),
+    "tiles past the end": ("if («start < length»)", "true"),
+    "a shortlist that overflows": ("«place < SHORTLIST»", "true"),
+    "limbs past the end": ("if («level >= 0»)", "true"),
     "a copy that is not awaited": ("«await_copies<STAGES - 2>()»", "await_copies<STAGES - 1>()"),
 }
 
@@ -41,7 +47,7 @@ def with_faults(text):
         switch = f"(fault == {number} ? {faulty} : {guard})"
         text = text.replace(before + guard + after, before + switch + after)
     numbers = iter(BARRIERS)
-    text = re.sub(r"__syncthreads\(\);", lambda m: f"if (fault != {next(numbers)}) {m[0]}", text)
+    text = BARRIER.sub(lambda m: f"if (fault != {next(numbers)}) {m[0]}", text)
     return f'static const int fault = atoi(getenv("FAULT"));\n{text}'
 
 

@@ -69,8 +69,8 @@ def main(library):
     X = np.random.default_rng(0).normal(size=(140, 35))
     absorb(GpuRows(emulator._replace(kernel=kernel), X, None, "cosine"), NaiveRows(unit(X)))
     assign(*both(crowded(1030, 3, np.int32)), 33)
-    assign(*both(crowded(260, 40, np.float64)), 70)
-    assign(*both(crowded(70, 130, np.float32)), 66)
+    assign(*both(crowded(260, 72, np.float64)), 130)
+    assign(*both(crowded(70, 200, np.float32)), 20)
     assert launched == set(source.kernels())
 
 

@@ -27,8 +27,8 @@ KERNEL measure_gaps(Table X, Batch batch, Book book) {
       height += gap * cell(book.axes, j, column);
       square = add_square(square, gap);
     }
-    height = warp_sum(height);
-    square = warp_sum(square);
+    height = lane_sum(height);
+    square = lane_sum(square);
     if (lane_index() == 0) {
       batch.heights[row] = height;
       batch.squares[row] = square;

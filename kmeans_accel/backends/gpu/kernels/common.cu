@@ -13,15 +13,34 @@ constexpr int WARPS = BLOCK / WARP;
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 DEVICE int lane_index() { return threadIdx.x % WARP; }
+DEVICE int warp_index() { return threadIdx.x / WARP; }
 DEVICE i64 thread_index() { return (i64)blockIdx.x * BLOCK + threadIdx.x; }
 DEVICE i64 thread_count() { return (i64)gridDim.x * BLOCK; }
 DEVICE i64 divide_up(i64 count, i64 step) { return (count + step - 1) / step; }
 
-// Every lane gets the same bits.
-DEVICE double warp_sum(double value) {
-  for (int mask = WARP / 2; mask; mask /= 2) value += __shfl_xor_sync(ALL_LANES, value, mask);
+// Over each run of this many lanes. All of them get the same bits.
+DEVICE double lane_sum(double value, int lanes = WARP) {
+  for (int mask = lanes / 2; mask; mask /= 2) value += __shfl_xor_sync(ALL_LANES, value, mask);
   return value;
 }
+
+// Neighbouring lanes that share a row: the power of two that covers `wanted`, up to `limit`.
+struct Team {
+  int shift, size, lane;
+
+  DEVICE Team(int wanted, int limit)
+      : shift(64 - __clzll(min(wanted, limit) - 1)), size(1 << shift), lane(threadIdx.x & (size - 1)) {}
+
+  // Call work(item, real). Teams past the end repeat the last item, so that warps stay whole.
+  template <class Work>
+  DEVICE void for_each(i64 count, Work work) const {
+    const i64 step = thread_count() >> shift;
+    for (i64 first = (thread_index() - lane_index()) >> shift; first < count; first += step) {
+      const i64 item = first + (lane_index() >> shift);
+      work(min(item, count - 1), item < count);
+    }
+  }
+};
 
 // A C-ordered matrix.
 struct Table {
@@ -60,6 +79,21 @@ DEVICE double cell(const Table& table, i64 row, i64 column) {
   return table.scales ? __dmul_rn(value, table.scales[row]) : value;
 }
 
+// The table, for a caller who knows its kind and that it has no scales.
+DEVICE Table known(const Table& table, int kind) {
+  return {table.cells, table.n, table.d, kind, nullptr};
+}
+
+// Call work(table), compiled apart for plain float32: with no branch between them, loads overlap.
+template <class Work>
+DEVICE void specialize(const Table& table, Work work) {
+  if (table.kind == FLOAT32 && !table.scales) {
+    work(known(table, FLOAT32));
+  } else {
+    work(table);
+  }
+}
+
 // For float32 and float64 tables.
 DEVICE void set_cell(const Table& table, i64 row, i64 column, double value) {
   const i64 index = row * table.d + column;
@@ -78,6 +112,7 @@ DEVICE float add_square(float sum, float gap) { return fmaf(gap, gap, sum); }
 
 DEVICE double exact_distance(const Table& X, i64 row, const Table& centers, i64 center) {
   double sum = 0;
+#pragma unroll 8
   for (int column = 0; column < X.d; column++) {
     sum = add_square(sum, cell(X, row, column) - cell(centers, center, column));
   }
@@ -94,8 +129,10 @@ DEVICE double deciding(double sum, const Table& X, i64 row, const Table& centers
   return cosine < ALIGNED ? 2 - 2 * cosine : sum;
 }
 
+DEVICE int least(int a, int b) { return min(a, b); }
 DEVICE float least(float a, float b) { return fminf(a, b); }
 DEVICE double least(double a, double b) { return fmin(a, b); }
+DEVICE int most(int a, int b) { return max(a, b); }
 DEVICE float most(float a, float b) { return fmaxf(a, b); }
 DEVICE double most(double a, double b) { return fmax(a, b); }
 
@@ -120,12 +157,14 @@ struct Ranking {
     second = least(second, other.second);
   }
 
-  // Merge within each run of this many lanes. The whole warp must call it.
+  // That of the lane whose number differs by `mask`. The whole warp must call it.
+  DEVICE Ranking of_lane(int mask) const {
+    return {__shfl_xor_sync(ALL_LANES, best, mask), __shfl_xor_sync(ALL_LANES, second, mask),
+            __shfl_xor_sync(ALL_LANES, index, mask)};
+  }
+
   DEVICE void merge_lanes(int lanes) {
-    for (int mask = 1; mask < lanes; mask *= 2) {
-      merge({__shfl_xor_sync(ALL_LANES, best, mask), __shfl_xor_sync(ALL_LANES, second, mask),
-             __shfl_xor_sync(ALL_LANES, index, mask)});
-    }
+    for (int mask = 1; mask < lanes; mask *= 2) merge(of_lane(mask));
   }
 };
 

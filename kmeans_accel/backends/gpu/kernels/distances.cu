@@ -9,6 +9,24 @@ struct Tile {
   i64 members[BLOCK];
 };
 
+// Call put(member, column, get(member, column)) for BLOCK rows of a tile's columns. Neighbouring
+// threads take neighbouring cells, and each asks for several before it waits for one.
+template <class Get, class Put>
+DEVICE void load_cells(int columns, Get get, Put put) {
+  constexpr int BATCH = 4;
+  const Team team(max(columns, BATCH), TILE_COLUMNS);
+  const int step = BLOCK >> team.shift;
+  if (team.lane >= columns) return;
+#pragma unroll 2
+  for (int first = threadIdx.x >> team.shift; first < BLOCK; first += BATCH * step) {
+    decltype(get(0, 0)) values[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) values[i] = get(first + i * step, team.lane);
+#pragma unroll
+    for (int i = 0; i < BATCH; i++) put(first + i * step, team.lane, values[i]);
+  }
+}
+
 // Sum the squared differences between this thread's row and WIDTH centres from `first` on, in
 // column order, and return the row's squared norm. The whole block calls it with first = 0, WIDTH
 // and so on. Sums past the last centre mean nothing.
@@ -25,10 +43,12 @@ DEVICE T tile_distances(Tile<T, WIDTH>& tile, const Table& X, i64 row, const Tab
     const int columns = min(TILE_COLUMNS, X.d - start);
     __syncthreads();
     if (first == 0 || X.d > TILE_COLUMNS) {
-      for (int index = threadIdx.x; index < BLOCK * columns; index += BLOCK) {
-        const int member = index / columns, column = index % columns;
-        tile.rows[column][member] = read(X, tile.members[member], start + column);
-      }
+      specialize(X, [&](const Table& rows) {
+        load_cells(
+            columns,
+            [&](int member, int column) { return read(rows, tile.members[member], start + column); },
+            [&](int member, int column, T value) { tile.rows[column][member] = value; });
+      });
     }
     for (int index = threadIdx.x; index < WIDTH * columns; index += BLOCK) {
       const int j = index % WIDTH, column = index / WIDTH;
@@ -117,20 +137,22 @@ KERNEL measure_margins(Table X, Table centers, double* margins) {
   }
 }
 
-// Each row's exact distance to its own centre. Neighbouring threads read neighbouring cells, and
-// then each sums one row in column order.
+// Each row's exact distance to its own centre, of float64 centres.
 KERNEL measure_own(Table X, Table centers, const int* labels, double* distances) {
   __shared__ double gaps[TILE_COLUMNS][BLOCK + 1];
   for (i64 t = blockIdx.x; t * BLOCK < X.n; t += gridDim.x) {
     double sum = 0;
     for (int start = 0; start < X.d; start += TILE_COLUMNS) {
       const int columns = min(TILE_COLUMNS, X.d - start);
-      for (int index = threadIdx.x; index < BLOCK * columns; index += BLOCK) {
-        const int member = index / columns, column = index % columns;
-        const i64 row = min(t * BLOCK + member, X.n - 1);
-        gaps[column][member] =
-            cell(X, row, start + column) - cell(centers, labels[row], start + column);
-      }
+      specialize(X, [&](const Table& rows) {
+        auto gap = [&](int member, int column) {
+          const i64 row = min(t * BLOCK + member, X.n - 1);
+          const double center = cell(known(centers, FLOAT64), labels[row], start + column);
+          return cell(rows, row, start + column) - center;
+        };
+        load_cells(columns, gap,
+                   [&](int member, int column, double value) { gaps[column][member] = value; });
+      });
       __syncthreads();
       for (int column = 0; column < columns; column++) {
         sum = add_square(sum, gaps[column][threadIdx.x]);

@@ -17,23 +17,15 @@ struct Assignment {
   float* lower;  // On the distance to every other.
 };
 
-DEVICE void settle(const Assignment& assignment, i64 row, int label, float upper, float lower) {
-  assignment.labels[row] = label;
+DEVICE void set_bounds(const Assignment& assignment, i64 row, float upper, float lower) {
   assignment.upper[row] = upper;
   // A lower bound that overflowed could never be lowered again.
   assignment.lower[row] = least(lower, 0x1p100f);
 }
 
-// Rows in no particular order: no answer depends on it.
-struct Queue {
-  i64* rows;
-  u64* length;
-};
-
-DEVICE i64 enqueue(const Queue& queue, i64 row) {
-  const i64 position = atomicAdd(queue.length, 1ull);
-  queue.rows[position] = row;
-  return position;
+DEVICE void settle(const Assignment& assignment, i64 row, int label, float upper, float lower) {
+  assignment.labels[row] = label;
+  set_bounds(assignment, row, upper, lower);
 }
 
 // The greatest of some non-negative floats, whose bits sort as they do.
@@ -48,7 +40,7 @@ struct Centers {
 };
 
 // A warp per centre.
-KERNEL move_centers(Table fresh, Frame frame, Centers centers) {
+KERNEL move_centers(Frame frame, Centers centers, Table fresh) {
   for (i64 j = thread_index() / WARP; j < fresh.n; j += thread_count() / WARP) {
     double sum = 0;
     for (int column = lane_index(); column < fresh.d; column += WARP) {
@@ -57,7 +49,7 @@ KERNEL move_centers(Table fresh, Frame frame, Centers centers) {
       set_cell(centers.exact, j, column, value);
       centers.by_column[column * fresh.n + j] = value;
     }
-    const float drift = up(framed_root(frame, warp_sum(sum)));
+    const float drift = up(framed_root(frame, lane_sum(sum)));
     if (lane_index() == 0) {
       centers.drifts[j] = drift;
       raise_peak(centers.largest_drift, drift);
@@ -66,37 +58,22 @@ KERNEL move_centers(Table fresh, Frame frame, Centers centers) {
 }
 
 // Widen each row's bounds by the centres' drift (Hamerly), and queue those that they no longer
-// hold in place. A block reserves room for all of its rows at once, to spare the one counter.
+// hold in place.
 KERNEL loosen_bounds(i64 n, Centers centers, Assignment assignment, Queue loose) {
-  __shared__ unsigned found;
-  __shared__ i64 room;
+  struct Bounded {
+    unsigned row;
+    float upper, lower;
+  };
   const float largest = read_peak(centers.largest_drift);
-  constexpr int SPAN = BLOCK * BOUNDS_PER_THREAD;
-  for (i64 first = (i64)blockIdx.x * SPAN; first < n; first += (i64)gridDim.x * SPAN) {
-    if (threadIdx.x == 0) found = 0;
-    __syncthreads();
-    unsigned unsure = 0;
-#pragma unroll
-    for (int i = 0; i < BOUNDS_PER_THREAD; i++) {
-      const i64 row = first + i * BLOCK + threadIdx.x;
-      if (row >= n) continue;
-      const float upper = up(assignment.upper[row] + centers.drifts[assignment.labels[row]]);
-      const float lower = down(assignment.lower[row] - largest);
-      if (upper < lower) {
-        assignment.upper[row] = upper;
-        assignment.lower[row] = lower;
-      } else {
-        unsure |= 1u << i;
-      }
-    }
-    i64 position = atomicAdd(&found, (unsigned)__popc(unsure));
-    __syncthreads();
-    if (threadIdx.x == 0) room = atomicAdd(loose.length, (u64)found);
-    __syncthreads();
-    for (position += room; unsure; unsure &= unsure - 1) {
-      loose.rows[position++] = first + (__ffs(unsure) - 1) * BLOCK + threadIdx.x;
-    }
-  }
+  auto read = [&](i64 row) {
+    const float upper = up(assignment.upper[row] + centers.drifts[assignment.labels[row]]);
+    return Bounded{(unsigned)row, upper, down(assignment.lower[row] - largest)};
+  };
+  auto unsure = [&](const Bounded& it) {
+    set_bounds(assignment, it.row, it.upper, it.lower);
+    return !(it.upper < it.lower);
+  };
+  sift<RUN>(n, loose, read, unsure, [](i64, const Bounded&) {});
 }
 
 constexpr int PLAIN_WIDTH = 32;
@@ -140,21 +117,25 @@ KERNEL screen_plain(Table X, Frame frame, Centers centers, Assignment assignment
 }
 
 // The definition itself: a block per row, and a thread per centre.
-KERNEL decide_exactly(Table X, Frame frame, Centers centers, Assignment assignment, Queue queue) {
+KERNEL decide_exactly(Table table, Frame frame, Centers centers, Assignment assignment,
+                      Queue queue) {
   __shared__ Ranking<double> of_warp[WARPS];
   const i64 length = *queue.length, k = centers.exact.n;
   for (i64 position = blockIdx.x; position < length; position += gridDim.x) {
     const i64 row = queue.rows[position];
     Ranking<double> ranking = Ranking<double>::empty();
-    for (int j = threadIdx.x; j < k; j += BLOCK) {
-      double sum = 0;
-      for (int column = 0; column < X.d; column++) {
-        sum = add_square(sum, cell(X, row, column) - centers.by_column[column * k + j]);
+    specialize(table, [&](const Table& X) {
+      for (int j = threadIdx.x; j < k; j += BLOCK) {
+        double sum = 0;
+#pragma unroll 8
+        for (int column = 0; column < X.d; column++) {
+          sum = add_square(sum, cell(X, row, column) - centers.by_column[column * k + j]);
+        }
+        ranking.offer(deciding(sum, X, row, centers.exact, j), j);
       }
-      ranking.offer(deciding(sum, X, row, centers.exact, j), j);
-    }
+    });
     ranking.merge_lanes(WARP);
-    if (lane_index() == 0) of_warp[threadIdx.x / WARP] = ranking;
+    if (lane_index() == 0) of_warp[warp_index()] = ranking;
     __syncthreads();
     if (threadIdx.x == 0) {
       for (int warp = 1; warp < WARPS; warp++) ranking.merge(of_warp[warp]);

@@ -2,75 +2,119 @@
 //
 // Integer addition has no rounding and no order, so atomics give the same bits on every run, and a
 // row that leaves takes away exactly what it brought. A sum is spread over 64-bit limbs that each
-// stand for LIMB_BITS bits, which leaves room for 2^32 rows to add up without carrying.
-
-constexpr i64 RADIX = 1ll << LIMB_BITS;
+// stand for so few bits that all rows can add up without carrying. The top limb ends at its
+// column's highest bit, so it alone holds most float32 cells.
 
 struct Ledger {
-  u64* limbs;        // (copies, k, depth, width). Blocks share out the copies, to collide less.
-  const int* bases;  // The exponent of each column's lowest bit.
+  u64* limbs;        // (depth, k, width), the top limbs first.
+  const int* bases;  // The exponent of the lowest bit in each column's top limb.
   int* labels;       // Where each row is counted now; -1 for nowhere.
-  u64* moves;        // The number of changes to those labels, ever.
+  Queue moves;       // Rows whose labels changed.
+  int* sources;      // Where those were counted.
   i64 k;
-  int copies;
+  int bits;
   int depth;
   int width;  // The d columns of X, then the weight, then the size if there are weights.
 };
 
-DEVICE u64* lowest_limb(const Ledger& ledger, int copy, i64 cluster, int column) {
-  return ledger.limbs + (copy * ledger.k + cluster) * ledger.depth * ledger.width + column;
+KERNEL list_moves(i64 n, const int* labels, Ledger ledger) {
+  struct Move {
+    unsigned row;
+    int from, to;
+  };
+  sift<RUN>(
+      n, ledger.moves, [&](i64 row) { return Move{(unsigned)row, ledger.labels[row], labels[row]}; },
+      [](const Move& move) { return move.from != move.to; },
+      [&](i64 slot, const Move& move) {
+        ledger.sources[slot] = move.from;
+        ledger.labels[move.row] = move.to;
+      });
 }
 
-// Move weight * value, neither of them zero, from one cluster to another.
-DEVICE void transfer(const Ledger& ledger, int from, int to, int column, double weight,
-                     double value) {
-  const Binary w = binary(weight), x = binary(value);
-  u64 low = w.mantissa * x.mantissa, high = __umul64hi(w.mantissa, x.mantissa);
-  const int position = w.exponent + x.exponent - ledger.bases[column];
-  const int copy = blockIdx.x % ledger.copies;
-  int shift = position % LIMB_BITS;
-  for (i64 limb = position / LIMB_BITS; low | high; limb++, shift = 0) {
-    const u64 magnitude = (low << shift) % RADIX, digit = value < 0 ? -magnitude : magnitude;
-    if (to >= 0) atomicAdd(lowest_limb(ledger, copy, to, column) + limb * ledger.width, digit);
-    if (from >= 0) atomicAdd(lowest_limb(ledger, copy, from, column) + limb * ledger.width, -digit);
-    const int used = LIMB_BITS - shift;
-    low = low >> used | high << (64 - used);
-    high >>= used;
-  }
-}
+// A block's own copy of the ledger's first limbs, in halves: shared memory adds only 32 bits.
+constexpr int CACHED_LIMBS = 5120;
+typedef unsigned LimbCache[2][CACHED_LIMBS];
 
-// Bring the ledger up to these labels. A block lists its rows that moved, and then a team of
-// neighbouring threads takes each.
-KERNEL transfer_rows(Table X, const double* weights, const int* labels, Ledger ledger) {
-  __shared__ int count, movers[BLOCK], sources[BLOCK];
-  int team = 1;
-  while (team < min(ledger.width, BLOCK)) team *= 2;
-  u64 moves = 0;
-  for (i64 first = (i64)blockIdx.x * BLOCK; first < X.n; first += (i64)gridDim.x * BLOCK) {
-    if (threadIdx.x == 0) count = 0;
-    __syncthreads();
-    const i64 own = first + threadIdx.x;
-    if (own < X.n && ledger.labels[own] != labels[own]) {
-      const int place = atomicAdd(&count, 1);
-      movers[place] = threadIdx.x;
-      sources[place] = ledger.labels[own];
-      ledger.labels[own] = labels[own];
+struct Account {
+  const Ledger& ledger;
+  LimbCache& cache;
+  int cached;
+
+  DEVICE void add(i64 limb, u64 digit) const {
+    if (limb < cached) {
+      const unsigned low = (unsigned)digit, carry = atomicAdd(&cache[0][limb], low) + low < low;
+      atomicAdd(&cache[1][limb], (unsigned)(digit >> 32) + carry);
+    } else {
+      atomicAdd(ledger.limbs + limb, digit);
     }
-    __syncthreads();
-    moves += count;
-    for (int place = threadIdx.x / team; place < count; place += BLOCK / team) {
-      const i64 row = first + movers[place];
-      const double weight = weight_of(weights, row);
-      if (weight == 0) continue;
-      for (int column = threadIdx.x % team; column < ledger.width; column += team) {
-        const double value = column < X.d ? cell(X, row, column) : 1;
-        if (value == 0) continue;
-        transfer(ledger, sources[place], labels[row], column, column <= X.d ? weight : 1, value);
+  }
+
+  DEVICE void move_digit(int from, int to, int level, int column, u64 digit) const {
+    if (to >= 0) add((level * ledger.k + to) * ledger.width + column, digit);
+    if (from >= 0) add((level * ledger.k + from) * ledger.width + column, -digit);
+  }
+
+  // Move weight * value from one cluster to another.
+  DEVICE void transfer(int from, int to, int column, double weight, double value) const {
+    if (weight == 0 || value == 0) return;
+    const int base = ledger.bases[column], bits = ledger.bits;
+    const double units = abs(base) < 1023 ? value * __longlong_as_double((1023ll - base) << 52) : 0;
+    if (weight == 1 && units != 0 && units == trunc(units)) {
+      return move_digit(from, to, 0, column, (i64)units);
+    }
+    const Binary w = binary(weight), x = binary(value);
+    u64 low = w.mantissa * x.mantissa, high = __umul64hi(w.mantissa, x.mantissa);
+    int level = 0, shift = w.exponent + x.exponent - base;
+    while (shift < 0) level++, shift += bits;
+    for (; low | high; level--, shift = 0) {
+      const u64 magnitude = low << shift & ((1ull << bits) - 1);
+      if (magnitude) move_digit(from, to, level, column, value < 0 ? -magnitude : magnitude);
+      const int used = bits - shift;
+      low = low >> used | high << (64 - used);
+      high >>= used;
+    }
+  }
+};
+
+// A team takes BATCH moves at a time. Atomic additions to one address wait in line, so a block
+// with more moves than there are clusters gathers them in its cache.
+KERNEL transfer_rows(Table table, const double* weights, Ledger ledger) {
+  constexpr int BATCH = 4;
+  __shared__ LimbCache cache;
+  const i64 length = *ledger.moves.length, limbs = ledger.depth * ledger.k * ledger.width;
+  const int cached = length > ledger.k * gridDim.x ? (int)min(limbs, (i64)CACHED_LIMBS) : 0;
+  for (int limb = threadIdx.x; limb < cached; limb += BLOCK) cache[0][limb] = cache[1][limb] = 0;
+  __syncthreads();
+  const Account account{ledger, cache, cached};
+  const Team team(table.d, WARP);
+  specialize(table, [&](const Table& X) {
+    team.for_each(divide_up(length, BATCH), [&](i64 batch, bool real) {
+      unsigned rows[BATCH];
+      int from[BATCH], to[BATCH];
+      double weight[BATCH], values[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; i++) {
+        const i64 slot = min(batch * BATCH + i, length - 1);
+        rows[i] = ledger.moves.rows[slot], from[i] = ledger.sources[slot];
+        to[i] = ledger.labels[rows[i]];
+        weight[i] = real && batch * BATCH + i < length ? weight_of(weights, rows[i]) : 0;
       }
-    }
-    __syncthreads();
+      for (int column = team.lane; column < ledger.width; column += team.size) {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) values[i] = column < X.d ? cell(X, rows[i], column) : 1;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+          account.transfer(from[i], to[i], column, column <= X.d ? weight[i] : weight[i] > 0,
+                           values[i]);
+        }
+      }
+    });
+  });
+  __syncthreads();
+  for (int limb = threadIdx.x; limb < cached; limb += BLOCK) {
+    const u64 sum = (u64)cache[1][limb] << 32 | cache[0][limb];
+    if (sum) atomicAdd(ledger.limbs + limb, sum);
   }
-  if (threadIdx.x == 0 && moves) atomicAdd(ledger.moves, moves);
 }
 
 // (high + low) * 2^exponent, to about 100 bits.
@@ -82,22 +126,21 @@ struct Wide {
 // Carrying leaves digits within half the radix of zero, so none can cancel those above it.
 DEVICE Wide read_sum(const Ledger& ledger, i64 cluster, int column) {
   double high = 0, low = 0;
-  int top = 0;
+  const i64 radix = 1ll << ledger.bits;
+  int top = ledger.depth;
   i64 carry = 0;
-  for (int limb = 0; limb < ledger.depth || carry; limb++) {
-    for (int copy = 0; limb < ledger.depth && copy < ledger.copies; copy++) {
-      carry += (i64)lowest_limb(ledger, copy, cluster, column)[(i64)limb * ledger.width];
-    }
-    const i64 digit = ((carry + RADIX / 2) & (RADIX - 1)) - RADIX / 2;
-    carry = (carry - digit) / RADIX;
+  for (int level = ledger.depth - 1; level >= 0 || carry; level--) {
+    if (level >= 0) carry += (i64)ledger.limbs[(level * ledger.k + cluster) * ledger.width + column];
+    const i64 digit = ((carry + radix / 2) & (radix - 1)) - radix / 2;
+    carry = (carry - digit) >> ledger.bits;
     if (digit == 0) continue;
-    const int shift = (top - limb) * LIMB_BITS;
+    const int shift = (level - top) * ledger.bits;
     const double rest = ldexp(high, shift);
     high = digit + rest;
     low = ldexp(low, shift) + (rest - (high - digit));
-    top = limb;
+    top = level;
   }
-  return {high, low, ledger.bases[column] + top * LIMB_BITS};
+  return {high, low, ledger.bases[column] - top * ledger.bits};
 }
 
 DEVICE double to_double(const Wide& sum) { return ldexp(sum.high + sum.low, sum.exponent); }
@@ -109,18 +152,26 @@ DEVICE double quotient(const Wide& a, const Wide& b) {
   return ldexp(rough + remainder / b.high, a.exponent - b.exponent);
 }
 
-// The report is k weights, k sizes, and the count of moves.
-KERNEL read_means(Ledger ledger, Table means, double* report) {
-  const i64 k = ledger.k, d = means.d;
-  for (i64 index = thread_index(); index < k * d; index += thread_count()) {
-    const i64 cluster = index / d;
-    const int column = index % d;
-    const Wide weight = read_sum(ledger, cluster, d), sum = read_sum(ledger, cluster, column);
-    set_cell(means, cluster, column, weight.high == 0 ? 0 : quotient(sum, weight));
-    if (column == 0) {
-      report[cluster] = to_double(weight);
-      report[k + cluster] = to_double(read_sum(ledger, cluster, ledger.width - 1));
+// A warp per cluster. The means are also `rounded` to centres, whose squared distances from the
+// float64 `centers` are the shifts. The report is k weights, k sizes, k shifts, and the moves.
+KERNEL read_means(Ledger ledger, Table centers, Table means, double* report, Table rounded) {
+  const i64 k = ledger.k;
+  for (i64 j = thread_index() / WARP; j < k; j += thread_count() / WARP) {
+    const Wide weight = read_sum(ledger, j, means.d);
+    double shift = 0;
+    for (int column = lane_index(); column < means.d; column += WARP) {
+      const double mean = weight.high == 0 ? 0 : quotient(read_sum(ledger, j, column), weight);
+      const double center = rounded.kind == FLOAT32 ? widen(narrow(mean)) : mean;
+      shift = add_square(shift, center - cell(known(centers, FLOAT64), j, column));
+      set_cell(means, j, column, mean);
+      set_cell(rounded, j, column, mean);
     }
-    if (index == 0) report[2 * k] = (double)*ledger.moves;
+    shift = lane_sum(shift);
+    if (lane_index() == 0) {
+      report[j] = to_double(weight);
+      report[k + j] = to_double(read_sum(ledger, j, ledger.width - 1));
+      report[2 * k + j] = shift;
+    }
   }
+  if (thread_index() == 0) report[3 * k] = (double)*ledger.moves.length, *ledger.moves.length = 0;
 }

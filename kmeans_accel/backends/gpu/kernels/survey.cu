@@ -16,8 +16,8 @@ KERNEL measure_scales(Table X, double* scales) {
       square = add_square(square, cell(X, row, column));
       magnified = add_square(magnified, cell(X, row, column) * MAGNIFIED);
     }
-    square = warp_sum(square);
-    magnified = warp_sum(magnified);
+    square = lane_sum(square);
+    magnified = lane_sum(magnified);
     const double scale = square < FAINT ? MAGNIFIED / sqrt(magnified) : 1 / sqrt(square);
     if (lane_index() == 0) scales[row] = !(square < infinity()) ? 1 : scale < infinity() ? scale : 0;
   }
@@ -49,18 +49,29 @@ KERNEL survey(Table X, const double* origin, double limit, i64 strands, double* 
     double sum = 0, squares = 0;
     int highest = -NO_EXPONENT, lowest = NO_EXPONENT;
     i64 first_bad = X.n;
-    for (i64 row = strand; row < X.n; row += strands) {
-      const double value = cell(X, row, column);
-      sum += value - center;
-      squares = add_square(squares, value - center);
-      if (!(fabs(value) <= limit)) {
-        first_bad = min(first_bad, row);
-      } else if (value != 0) {
-        const Binary bits = binary(value);
-        lowest = min(lowest, bits.exponent);
-        highest = max(highest, bits.exponent + 64 - __clzll(bits.mantissa));
+    specialize(X, [&](const Table& rows) {
+      constexpr int BATCH = 4;
+      for (i64 first = strand; first < X.n; first += BATCH * strands) {
+        double values[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+          values[i] = cell(rows, min(first + i * strands, X.n - 1), column);
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+          if (first + i * strands >= X.n) break;
+          sum += values[i] - center;
+          squares = add_square(squares, values[i] - center);
+          if (!(fabs(values[i]) <= limit)) {
+            first_bad = min(first_bad, first + i * strands);
+          } else if (values[i] != 0) {
+            const Binary bits = binary(values[i]);
+            lowest = min(lowest, bits.exponent);
+            highest = max(highest, bits.exponent + 64 - __clzll(bits.mantissa));
+          }
+        }
       }
-    }
+    });
     const i64 slot = column * strands + strand;
     sums[slot] = sum;
     sums[plane + slot] = squares;

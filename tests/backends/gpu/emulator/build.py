@@ -49,7 +49,8 @@ def launcher(library):
     orders = itertools.cycle([0, 15, 6, 9, 3, 12, 5, 10, 1, 14, 7])
 
     def kernel(name):
-        def launch(grid, block, arguments):
+        def launch(grid, block, arguments, *, shared_mem):
+            assert shared_mem == source.shared_bytes(name)
             assert grid[0] > 0 and block == (source.BLOCK,)
             assert all(argument.size == 1 for argument in arguments)
             addresses = (argument.ctypes.data for argument in arguments)

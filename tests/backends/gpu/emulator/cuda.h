@@ -9,12 +9,14 @@
 #include "threads.h"
 
 #define KERNEL static void
+#define STAGED_KERNEL static void
 #define DEVICE inline
 #define TENSOR_CORES 1
 #define __device__ static
 #define __noinline__
 #define __shared__ static __attribute__((section("cuda_shared")))
 #define __syncthreads() emulator::synchronize_block(__COUNTER__)
+#define __syncwarp() emulator::synchronize_warp()
 #define threadIdx (emulator::Index{emulator::current_thread()})
 #define blockIdx (emulator::Index{(unsigned)emulator::block})
 #define gridDim (emulator::Index{(unsigned)emulator::blocks})
@@ -104,23 +106,27 @@ UNCHECKED void conclude_multiply() {
   }
 }
 
-struct Piece {
-  unsigned words[4];
-};
+UNCHECKED void conclude_ballot() {
+  const int first = thread / LANES * LANES;
+  unsigned votes = 0;
+  for (int lane = 0; lane < LANES; lane++) votes |= given[first + lane].words[0] << lane;
+  for (int lane = 0; lane < LANES; lane++) taken[first + lane].words[0] = votes;
+}
 
-static Piece& piece_at(const void* address, bool shared) {
-  if ((uintptr_t)address % 16) fail("a 16-byte access is misaligned");
+static unsigned* words_at(const void* address, int bytes, bool shared) {
+  if ((uintptr_t)address % bytes) fail("an access is misaligned");
   if (shared != (address >= __start_cuda_shared && address < __stop_cuda_shared)) {
     fail("an address is in the wrong memory space");
   }
-  return *(Piece*)address;
+  return (unsigned*)address;
 }
 
 // Each thread's copies that have not landed yet.
 struct Copies {
   static constexpr int ROOM = 64;
   struct {
-    Piece *target, *source;
+    unsigned *target, *source;
+    int words;
     long group;
   } pending[ROOM];
   long started, landed, group;
@@ -157,14 +163,24 @@ void atomicMax(T* address, T value) {
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned lanes, T value, int mask) {
+T __shfl_sync(unsigned lanes, T value, int lane, int site = __builtin_LINE()) {
   if (lanes != ~0u) emulator::fail("only whole warps can shuffle");
   emulator::Post post = {};
   memcpy(post.words, &value, sizeof value);
-  post.partner = (threadIdx.x ^ mask) % emulator::LANES;
-  post = emulator::exchange(post, mask, emulator::conclude_shuffle);
+  post.partner = lane % emulator::LANES;
+  post = emulator::exchange(post, site, emulator::conclude_shuffle);
   memcpy(&value, post.words, sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned lanes, T value, int mask) {
+  return __shfl_sync(lanes, value, threadIdx.x ^ mask, mask);
+}
+
+inline unsigned __ballot_sync(unsigned lanes, bool vote) {
+  if (lanes != ~0u) emulator::fail("only whole warps can vote");
+  return emulator::exchange({{vote}}, -3, emulator::conclude_ballot).words[0];
 }
 
 inline double __dadd_rn(double a, double b) { return a + b; }
@@ -172,6 +188,7 @@ inline double __dmul_rn(double a, double b) { return a * b; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
@@ -183,13 +200,23 @@ inline float narrow(double value) { return (float)value; }
 inline float from_half(uint16_t bits) { return emulator::half_value(bits); }
 inline uint16_t to_half(float value) { return __builtin_bit_cast(uint16_t, (_Float16)value); }
 
+__shared__ __attribute__((aligned(16))) char staged[99 << 10];
+
+template <class T>
+T& staged_memory() {
+  static_assert(sizeof(T) == sizeof staged);
+  return *(T*)staged;
+}
+
 // The target holds NaN from now until the copy is awaited.
-inline void start_copy(void* shared, const void* global) {
+template <int BYTES>
+void start_copy(void* shared, const void* global) {
   emulator::Copies& own = emulator::copies[threadIdx.x];
   if (own.started - own.landed == own.ROOM) emulator::fail("too many copies are pending");
-  emulator::Piece& target = emulator::piece_at(shared, true);
-  target = {~0u, ~0u, ~0u, ~0u};
-  own.pending[own.started++ % own.ROOM] = {&target, &emulator::piece_at(global, false), own.group};
+  unsigned* target = emulator::words_at(shared, BYTES, true);
+  for (int i = 0; i < BYTES / 4; i++) target[i] = ~0u;
+  unsigned* source = emulator::words_at(global, BYTES, false);
+  own.pending[own.started++ % own.ROOM] = {target, source, BYTES / 4, own.group};
 }
 
 inline void close_copy_group() { emulator::copies[threadIdx.x].group++; }
@@ -200,13 +227,13 @@ void await_copies() {
   for (; own.landed < own.started; own.landed++) {
     const auto& copy = own.pending[own.landed % own.ROOM];
     if (copy.group >= own.group - PENDING) break;
-    *copy.target = *copy.source;
+    for (int i = 0; i < copy.words; i++) copy.target[i] = copy.source[i];
   }
 }
 
 inline void load_matrices(unsigned (&words)[4], const void* shared) {
-  const emulator::Piece& row = emulator::piece_at(shared, true);
-  const emulator::Post post = {{row.words[0], row.words[1], row.words[2], row.words[3]}};
+  const unsigned* row = emulator::words_at(shared, 16, true);
+  const emulator::Post post = {{row[0], row[1], row[2], row[3]}};
   memcpy(words, emulator::exchange(post, -1, emulator::conclude_load).words, sizeof words);
 }
 

@@ -26,7 +26,7 @@ constexpr int THREADS = 128, LANES = 32, STACK_BYTES = 1 << 16;
 
 struct Meeting {
   int present, site;
-  long round;
+  long round, synchronized;
   char clocks[2];  // For TSan. Two, because a fast thread may be a round ahead.
 };
 
@@ -93,12 +93,16 @@ UNCHECKED void meet(Meeting& meeting, int size, int site, void (*conclude)()) {
   switch_fiber(fiber, scheduler);
 }
 
-// Only this orders memory accesses: warp operations do not.
-UNCHECKED void synchronize_block(int site) {
-  WITH_TSAN(char* clock = block_meeting.clocks + block_meeting.round % 2; __tsan_release(clock));
-  meet(block_meeting, THREADS, site, nullptr);
+// Only these order memory accesses: other warp operations do not.
+UNCHECKED void synchronize(Meeting& meeting, int size, int site) {
+  WITH_TSAN(char* clock = meeting.clocks + meeting.synchronized / size % 2; __tsan_release(clock));
+  meeting.synchronized++;
+  meet(meeting, size, site, nullptr);
   WITH_TSAN(__tsan_acquire(clock));
 }
+
+UNCHECKED void synchronize_block(int site) { synchronize(block_meeting, THREADS, site); }
+UNCHECKED void synchronize_warp() { synchronize(warp_meetings[thread / LANES], LANES, 0); }
 
 UNCHECKED bool run_warp(int warp, bool backwards, int& unfinished) {
   bool ran = false;
