@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeans_accel.backends.gpu.source import BLOCK, KINDS, Field, kernels, layout, members, shared_bytes
+from kmeans_accel.backends.gpu.source import (
+    BLOCK,
+    KINDS,
+    Field,
+    kernels,
+    layout,
+    members,
+    shared_bytes,
+)
 from kmeans_accel.backends.protocol import Array
 
 _KIND_CODES = {np.dtype(kind): code for code, kind in enumerate(KINDS)}

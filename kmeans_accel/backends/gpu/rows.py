@@ -11,9 +11,10 @@ from kmeans_accel.backends.cosine import RIGHT_ANGLE, without_zero_rows
 from kmeans_accel.backends.drawing import Drawing
 from kmeans_accel.backends.gpu.batches import absorb
 from kmeans_accel.backends.gpu.device import Device, Table
-from kmeans_accel.backends.gpu.search import Halves, Search, pack_rows
+from kmeans_accel.backends.gpu.screens import Halves, Points, suits_tensor_cores
+from kmeans_accel.backends.gpu.search import Search
 from kmeans_accel.backends.gpu.seeder import GpuSeeder
-from kmeans_accel.backends.gpu.source import WARP
+from kmeans_accel.backends.gpu.source import BOX_COLUMNS, WARP
 from kmeans_accel.backends.gpu.sums import ClusterSums, Ledger, Weights, sum_by_cluster
 from kmeans_accel.backends.gpu.survey import survey, take
 from kmeans_accel.backends.groups import keep_to_groups
@@ -98,7 +99,9 @@ class GpuRows(Drawing):
         self, indices: Indices, centers: Array, book: Codebook, groups: Groups | None = None
     ) -> Floats:
         device, batch, frame = self.device, self._part(indices), self.survey.frame
-        search = Search(device, batch, frame, pack_rows(device, batch, frame), len(centers))
+        tensor = suits_tensor_cores(device, batch.d, len(centers))
+        halves = Halves.of_rows(device, batch, frame) if tensor else None
+        search = Search(device, batch, frame, halves, len(centers))
         search.run(centers)
         labels = search.labels.get()
 
@@ -118,16 +121,26 @@ class GpuRows(Drawing):
         """A result per row, on the side that X came from."""
         return array.get() if self._from_host else array
 
-    def search(self, k: int) -> Search:
-        return Search(self.device, self.table, self.survey.frame, self._halves, k)
+    def search(self, k: int, repeated: bool = False) -> Search:
+        """Only a repeated search repays sorting narrow rows."""
+        packed: Halves | Points | None = None
+        if repeated and self.table.d <= BOX_COLUMNS:
+            packed = self._points
+        elif suits_tensor_cores(self.device, self.table.d, k):
+            packed = self._halves
+        return Search(self.device, self.table, self.survey.frame, packed, k)
 
     def weighted_sum(self, values: Array) -> float:
         weights = self.device_weights.values
         return float((values if weights is None else values * weights).sum())
 
     @cached_property
-    def _halves(self) -> Halves | None:
-        return pack_rows(self.device, self.table, self.survey.frame)
+    def _halves(self) -> Halves:
+        return Halves.of_rows(self.device, self.table, self.survey.frame)
+
+    @cached_property
+    def _points(self) -> Points:
+        return Points.of_rows(self.device, self.table, self.survey.frame)
 
     def _part(self, rows: slice | Indices) -> Table:
         scales = self.table.scales
@@ -151,7 +164,7 @@ class GpuPartition:
 
     def __init__(self, rows: GpuRows, k: int) -> None:
         self._rows, self._k = rows, k
-        self._search = search = rows.search(k)
+        self._search = search = rows.search(k, repeated=True)
         device, X, weights = rows.device, rows.table, rows.device_weights
         ledger = Ledger.empty(device, X, rows.survey, weights, k)
         self._sums = ClusterSums(device, X, weights, search.labels, ledger, search.centers)

@@ -1,7 +1,8 @@
 """The search for nearest centres: a chain of kernels that never waits for the host.
 
 Bounds keep most rows in place. The others pass through the float16 screen, the float32 screen and
-the float64 definition, each of which settles the rows that it can prove.
+the float64 definition, each of which settles the rows that it can prove. Sorted narrow rows take
+the screen by boxes in place of the bounds and both screens.
 """
 
 from typing import NamedTuple
@@ -9,22 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeans_accel.backends.gpu.device import Device, Launch, Queue, Table
-from kmeans_accel.backends.gpu.source import (
-    BLOCK,
-    RUN,
-    PADDING_OFFSET,
-    PANEL,
-    SHORTLIST,
-    WARP,
-)
+from kmeans_accel.backends.gpu.screens import Halves, Points
+from kmeans_accel.backends.gpu.source import BLOCK, BOX_ROWS, RUN, SHORTLIST, WARP
 from kmeans_accel.backends.gpu.survey import Frame
 from kmeans_accel.backends.protocol import Array
 
-# The columns of one tensor-core instruction.
-_PRODUCT_COLUMNS = 16
 # Two staged blocks fit on a multiprocessor, and each runs through many tiles.
 _STAGED_SHARE = 1 / 8
-_PACKING_LANES = 8
 
 
 class Assignment(NamedTuple):
@@ -40,20 +32,6 @@ class Centers(NamedTuple):
     largest_drift: Array
 
 
-class Halves(NamedTuple):
-    cells: Array
-    offsets: Array
-    residuals: Array
-    peaks: Array | None
-    width: int
-
-    @classmethod
-    def empty(cls, device: Device, n: int, d: int, peaks: Array | None = None) -> "Halves":
-        xp, width = device.xp, -(-d // _PRODUCT_COLUMNS) * _PRODUCT_COLUMNS
-        offsets, residuals = xp.empty(n, np.float32), xp.empty(n, np.float32)
-        return cls(xp.empty((n, width), np.uint16), offsets, residuals, peaks, width)
-
-
 class Shortlists(NamedTuple):
     queue: Queue
     thresholds: Array
@@ -61,20 +39,11 @@ class Shortlists(NamedTuple):
     centers: Array
 
 
-def pack_rows(device: Device, X: Table, frame: Frame) -> Halves | None:
-    """The float16 copy of X, if the tensor-core screen is to be used."""
-    if not device.tensor_cores:
-        return None
-    halves = Halves.empty(device, X.n, X.d)
-    device.run("pack_halves", X.n * _PACKING_LANES, X, frame, 1, halves)
-    return halves
-
-
 class Search:
     """Labels for k centres, with bounds that spare work when the centres move but little."""
 
     def __init__(
-        self, device: Device, X: Table, frame: Frame, halves: Halves | None, k: int
+        self, device: Device, X: Table, frame: Frame, packed: Halves | Points | None, k: int
     ) -> None:
         self._device, self._X, self._frame = device, X, frame
         xp, n, d = device.xp, X.n, X.d
@@ -97,13 +66,16 @@ class Search:
             Queue(storage[stage % 2], counters[stage : stage + 1]) for stage in range(4)
         ]
         self._move = device.bind("move_centers", k * WARP, frame, self._centers)
+        if isinstance(packed, Points):
+            self._chain = self._box_stages(packed, queues[0])
+            return
         self._chain = [
             device.bind("loosen_bounds", n // RUN, n, self._centers, self.assignment, queues[0])
         ]
-        if halves is None:
+        if packed is None:
             self._chain += self._plain_stages(queues[0], queues[1], few=0)
         else:
-            self._chain += self._tensor_stages(halves, *queues[:3])
+            self._chain += self._tensor_stages(packed, *queues[:3])
             self._chain += self._plain_stages(queues[2], queues[3], few=device.max_blocks)
 
     def run(self, centers: Array) -> None:
@@ -133,10 +105,10 @@ class Search:
     def _tensor_stages(self, rows: Halves, queue: Queue, close: Queue, rest: Queue) -> list[Launch]:
         xp, bind = self._device.xp, self._device.bind
         X, assignment = self._X, self.assignment
-        n, k, d = X.n, self.centers.n, X.d
-        centers = Halves.empty(self._device, -(-k // PANEL) * PANEL, d, self._counters[5:])
-        centers.cells.fill(0)
-        centers.offsets.fill(PADDING_OFFSET)
+        n, k = X.n, self.centers.n
+        centers, pack = Halves.for_centers(
+            self._device, self.centers, self._frame, self._counters[5:]
+        )
         lists = Shortlists(
             close,
             xp.empty(n, np.float32),
@@ -144,11 +116,21 @@ class Search:
             xp.empty((n, SHORTLIST), np.int32),
         )
         return [
-            bind("pack_halves", k * _PACKING_LANES, self.centers, self._frame, -1, centers),
+            pack,
             bind("screen_tensor", n, rows, centers, k, assignment, queue, share=_STAGED_SHARE),
             bind("prove_scores", 2 * n // RUN, rows, centers, assignment, queue, lists),
             bind("fill_shortlists", n, rows, centers, k, lists, share=_STAGED_SHARE),
             bind("decide_shortlists", n * SHORTLIST, X, self._centers, assignment, lists, rest),
+        ]
+
+    def _box_stages(self, rows: Points, rest: Queue) -> list[Launch]:
+        bind, n, k = self._device.bind, self._X.n, self.centers.n
+        centers, pack = Points.for_centers(self._device, self.centers, self._frame)
+        written, threads = self._device.xp.full(n, -1, np.int32), -(-n // BOX_ROWS) * WARP
+        return [
+            pack,
+            bind("screen_boxes", threads, n, rows, k, centers, written, self.labels, rest),
+            bind("decide_exactly", n * BLOCK, *self._problem(), rest),
         ]
 
     def _plain_stages(self, queue: Queue, rest: Queue, few: int) -> list[Launch]:

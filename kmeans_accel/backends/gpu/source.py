@@ -24,6 +24,10 @@ SHORTLIST = 8
 """The most centres that it may leave to float64 for one row."""
 PADDING_OFFSET = 2.0**100
 """The score of the centres that fill up the last panel: above any that float16 can reach."""
+BOX_COLUMNS, BOX_ROWS = 4, 128
+"""The most columns that the screen by boxes takes, and the rows in a box."""
+TYPICAL_EXPONENT = 4
+"""A typical row's largest framed cell is near 2 to this power, in the middle of float16's range."""
 NO_EXPONENT = 9999
 """Beyond the exponent of any float64."""
 KINDS = (
@@ -32,7 +36,7 @@ KINDS = (
 )
 
 FILES = (
-    *("ptx", "common", "queues", "survey", "distances", "search"),
+    *("ptx", "common", "queues", "survey", "distances", "search", "boxes"),
     *("halves", "products", "tensor", "sums", "seeding", "batches"),
 )
 _HOPPER = 9
@@ -83,6 +87,9 @@ def program(names: tuple[str, ...] = FILES) -> str:
         "PANEL": PANEL,
         "SHORTLIST": SHORTLIST,
         "STAGED_BYTES": STAGED_BYTES,
+        "BOX_COLUMNS": BOX_COLUMNS,
+        "BOX_ROWS": BOX_ROWS,
+        "TYPICAL_EXPONENT": TYPICAL_EXPONENT,
         "NO_EXPONENT": NO_EXPONENT,
     } | {kind.upper(): code for code, kind in enumerate(KINDS) if kind != "bool"}
     lines = [f"constexpr int {name} = {value};" for name, value in integers.items()]

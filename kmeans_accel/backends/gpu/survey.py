@@ -7,6 +7,7 @@ import numpy as np
 
 from kmeans_accel.backends.cells import CellError
 from kmeans_accel.backends.gpu.device import Device, Table
+from kmeans_accel.backends.gpu.source import TYPICAL_EXPONENT
 from kmeans_accel.backends.protocol import Array, Floats, Indices, Moments
 
 # Rows whose medians place the screens' frame. Unlike means, they ignore outliers.
@@ -14,8 +15,6 @@ _SAMPLE = 63
 # Threads that share the pass, whatever the device, so that its sums have one order.
 _THREADS = 1 << 18
 _MIN_ROWS_PER_THREAD = 16
-# A typical row's largest framed cell is near 2 to this power, in the middle of float16's range.
-_TYPICAL_EXPONENT = 4
 # Past this scale the screens would tell apart distances that underflow in float64.
 _MAX_SCALE_EXPONENT = 400
 
@@ -68,4 +67,4 @@ def survey(device: Device, X: Table, limit: float = math.inf) -> Survey:
 def _scale(centred_sample: Floats, moments: Moments) -> float:
     reaches = np.abs(centred_sample).max(axis=1)
     typical = np.median(reaches[reaches > 0]) if reaches.any() else moments.variance.max() ** 0.5
-    return 2.0 ** min(_TYPICAL_EXPONENT - math.frexp(typical)[1], _MAX_SCALE_EXPONENT)
+    return 2.0 ** min(TYPICAL_EXPONENT - math.frexp(typical)[1], _MAX_SCALE_EXPONENT)

@@ -99,7 +99,9 @@ def test_a_card_without_tensor_cores_takes_the_plain_screen(monkeypatch, emulate
 
 def test_a_failed_self_test_raises_for_gpu_and_warns_for_auto(monkeypatch, emulated_kernels):
     def kernel(name):
-        return (lambda *launch, shared_mem: None) if name == "prove_scores" else emulated_kernels(name)
+        return (
+            (lambda *launch, shared_mem: None) if name == "prove_scores" else emulated_kernels(name)
+        )
 
     install(monkeypatch, kernel)
     assert describe()["GPU self-test"].startswith("failed: wrong labels at 3 columns")

@@ -6,8 +6,9 @@ from numpy.testing import assert_array_equal
 
 from kmeans_accel.backends.gpu.device import Table
 from kmeans_accel.backends.gpu.rows import GpuRows
-from kmeans_accel.backends.gpu.search import Halves, Search
-from kmeans_accel.backends.gpu.source import WARP
+from kmeans_accel.backends.gpu.screens import Halves, Points
+from kmeans_accel.backends.gpu.search import Search
+from kmeans_accel.backends.gpu.source import BOX_ROWS, WARP
 from kmeans_accel.backends.gpu.survey import Frame, take
 from tests.reference import distances, nearest
 
@@ -44,16 +45,39 @@ def queued(search):
 @pytest.mark.parametrize("kind", DATA)
 def test_labels_are_exact_and_bounds_true_as_centres_drift(screening_device, kind, d):
     random = np.random.default_rng(d)
-    X = DATA[kind](random, (420, d))
+    X, k = DATA[kind](random, (300, d)), 67 if d > 100 else 131
     rows = GpuRows(screening_device, X, None)
-    search, centers = rows.search(67), X[:67]
+    search, centers = rows.search(k), X[:k]
     for step in 0, 1e-9, 1e-3, 0.4:
-        centers = centers + step * (X[random.integers(len(X), size=67)] - centers)
+        centers = centers + step * (X[random.integers(len(X), size=k)] - centers)
         search.run(centers)
         assert_array_equal(search.labels.get(), nearest(X, centers))
         ranked = np.sort(distances(X, centers)) ** 0.5 * rows.survey.frame.scale
         assert (search.assignment.upper.get() >= ranked[:, 0]).all()
         assert (search.assignment.lower.get() <= ranked[:, 1]).all()
+
+
+@pytest.mark.parametrize("d", [1, 2, 3, 4])
+@pytest.mark.parametrize("kind", DATA)
+def test_the_screen_by_boxes_gives_exact_labels_as_centres_drift(device, kind, d):
+    random = np.random.default_rng(d)
+    X = DATA[kind](random, (700, d))
+    search, centers = GpuRows(device, X, None).search(35, repeated=True), X[:35]
+    for step in 0, 0.4, 1e-9:
+        centers = centers + step * (X[random.integers(len(X), size=35)] - centers)
+        search.run(centers)
+        assert_array_equal(search.labels.get(), nearest(X, centers))
+
+
+def test_the_screen_by_boxes_settles_nearly_every_row_and_its_boxes_are_small(device):
+    X = np.random.default_rng(0).normal(1e6, 1, (8192, 2))
+    X[0] = 1e30
+    rows = GpuRows(device, X, None)
+    search = rows.search(40, repeated=True)
+    search.run(X[1:41])
+    assert queued(search)[0] <= 2
+    boxes = X[Points.of_rows(device, rows.table, rows.survey.frame).order.get()]
+    assert np.median(np.ptp(boxes.reshape(-1, BOX_ROWS, 2), axis=1)) < 1
 
 
 @pytest.mark.parametrize("d", [3, 40, 200])
@@ -63,7 +87,11 @@ def test_rows_next_to_a_boundary_fall_on_its_right_side(screening_device, d, gap
     centers = random.normal(size=(9, d))
     one, other = centers[random.integers(9, size=(2, 300))]
     X = (one + other) / 2 + gap * random.normal(size=(300, d))
-    assert_array_equal(GpuRows(screening_device, X, None).nearest(centers), nearest(X, centers))
+    rows = GpuRows(screening_device, X, None)
+    partition = rows.partition(9)
+    partition.assign(centers)
+    assert_array_equal(rows.nearest(centers), nearest(X, centers))
+    assert_array_equal(partition.labels(), nearest(X, centers))
 
 
 @pytest.mark.parametrize("kind", ["noise", "offset"])

@@ -23,6 +23,13 @@ DEVICE float narrow(double value) {
   return result;
 }
 
+// Within a factor 1 + 2^-23 of the square root, in one instruction.
+DEVICE float rough_root(float value) {
+  float result;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 DEVICE float from_half(unsigned short bits) {
   float result;
   asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));

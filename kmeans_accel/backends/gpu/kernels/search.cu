@@ -90,13 +90,24 @@ struct PlainReader {
 // at distance D from it by u (N + D); the sum of d squares is off by a factor 1 + (d + 2) u. Both
 // are doubled here. Clamping brings no two points farther apart, so it leaves lower bounds true,
 // and neither the row nor its nearest centre was clamped if N + D is well within the limit.
-//
+struct PlainBounds {
+  float upper, lower;
+  bool decisive;
+
+  // From the two least sums of squares, and that of the row itself.
+  DEVICE PlainBounds(float best, float second, float square, int d) {
+    const float relative = (d + 8) * 0x1p-23f, norm = rough_root(square), nearest = rough_root(best);
+    upper = up(nearest * (1 + relative) + norm * 0x1p-22f);
+    lower = down(rough_root(second) * (1 - relative) - norm * 0x1p-22f);
+    decisive = upper < lower && norm + nearest < PLAIN_LIMIT / 2;
+  }
+};
+
 // A block runs through all centres alone, so up to `few` rows are sooner decided exactly.
 KERNEL screen_plain(Table X, Frame frame, Centers centers, Assignment assignment, Queue queue,
                     Queue unsure, i64 few) {
   __shared__ Tile<float, PLAIN_WIDTH> tile;
   const i64 length = *queue.length;
-  const float relative = (X.d + 8) * 0x1p-23f;
   for (i64 t = blockIdx.x; t * BLOCK < length; t += gridDim.x) {
     const Seat seat = seat_in(t, length);
     const i64 row = queue.rows[seat.row];
@@ -104,11 +115,9 @@ KERNEL screen_plain(Table X, Frame frame, Centers centers, Assignment assignment
       float square;
       const Ranking<float> ranking =
           tile_ranking(tile, X, row, centers.exact, PlainReader{frame}, square);
-      const float norm = sqrtf(square), nearest = sqrtf(ranking.best);
-      const float upper = up(nearest * (1 + relative) + norm * 0x1p-22f);
-      const float lower = down(sqrtf(ranking.second) * (1 - relative) - norm * 0x1p-22f);
-      if (upper < lower && norm + nearest < PLAIN_LIMIT / 2) {
-        if (seat.real) settle(assignment, row, ranking.index, upper, lower);
+      const PlainBounds bounds(ranking.best, ranking.second, square, X.d);
+      if (bounds.decisive) {
+        if (seat.real) settle(assignment, row, ranking.index, bounds.upper, bounds.lower);
         continue;
       }
     }

@@ -197,6 +197,7 @@ inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a
 
 inline double widen(float value) { return value; }
 inline float narrow(double value) { return (float)value; }
+inline float rough_root(float value) { return (float)(sqrt((double)value) * (1 + 0x1p-24)); }
 inline float from_half(uint16_t bits) { return emulator::half_value(bits); }
 inline uint16_t to_half(float value) { return __builtin_bit_cast(uint16_t, (_Float16)value); }
 
