@@ -52,6 +52,10 @@ class Halves(NamedTuple):
         threads = centers.n * _PACKING_LANES
         return halves, device.bind("pack_halves", threads, centers, frame, -1, halves)
 
+    def like(self, device: Device) -> "Halves":
+        """Room for some of these."""
+        return self.empty(device, len(self.cells), self.width, self.peaks)
+
 
 class Points(NamedTuple):
     """In float32, for the screen by boxes."""

@@ -12,7 +12,15 @@ from tests.backends.gpu.tools import require
 
 ARCHITECTURES = ["75", "80", "90", "90a", "120"]
 TENSOR_KERNELS = {
-    *("pack_halves", "screen_tensor", "prove_scores", "fill_shortlists", "decide_shortlists")
+    *(
+        "pack_halves",
+        "screen_tensor",
+        "gather_halves",
+        "prove_stirred",
+        "prove_scores",
+        "fill_shortlists",
+        "decide_shortlists",
+    )
 }
 
 

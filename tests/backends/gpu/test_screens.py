@@ -41,6 +41,13 @@ def queued(search):
     return [int(queue.length.get()[0]) for queue in search.queues]
 
 
+def assert_exact_and_bounded(search, X, centers, scale):
+    assert_array_equal(search.labels.get(), nearest(X, centers))
+    ranked = np.sort(distances(X, centers)) ** 0.5 * scale
+    assert (search.assignment.upper.get() >= ranked[:, 0]).all()
+    assert (search.assignment.lower.get() <= ranked[:, 1]).all()
+
+
 @pytest.mark.parametrize("d", [2, 33, 161])
 @pytest.mark.parametrize("kind", DATA)
 def test_labels_are_exact_and_bounds_true_as_centres_drift(screening_device, kind, d):
@@ -51,10 +58,31 @@ def test_labels_are_exact_and_bounds_true_as_centres_drift(screening_device, kin
     for step in 0, 1e-9, 1e-3, 0.4:
         centers = centers + step * (X[random.integers(len(X), size=k)] - centers)
         search.run(centers)
-        assert_array_equal(search.labels.get(), nearest(X, centers))
-        ranked = np.sort(distances(X, centers)) ** 0.5 * rows.survey.frame.scale
-        assert (search.assignment.upper.get() >= ranked[:, 0]).all()
-        assert (search.assignment.lower.get() <= ranked[:, 1]).all()
+        assert_exact_and_bounded(search, X, centers, rows.survey.frame.scale)
+
+
+@pytest.mark.parametrize("kind", DATA)
+def test_labels_are_exact_and_bounds_true_when_few_centres_move(device, kind):
+    random = np.random.default_rng(0)
+    X = DATA[kind](random, (560, 9))
+    rows = GpuRows(device, X, None)
+    search, centers = rows.search(260), X[:260].copy()
+    for movers in 260, 150, 0, 1, 30:
+        chosen = random.permutation(260)[:movers]
+        steps = random.choice([1e-9, 0.1, 1], (movers, 1))
+        centers[chosen] += steps * (X[random.integers(len(X), size=movers)] - centers[chosen])
+        search.run(centers)
+        assert_exact_and_bounded(search, X, centers, rows.survey.frame.scale)
+
+
+def test_most_rows_meet_only_the_centres_that_moved(device):
+    X = np.random.default_rng(0).normal(size=(1000, 20))
+    search, centers = GpuRows(device, X, None).search(300), X[:300].copy()
+    search.run(centers)
+    centers[:10] = X[300:310]
+    search.run(centers)
+    stirred, loose, *_ = queued(search)
+    assert (stirred > 700, loose < 100) == (device.tensor_cores,) * 2
 
 
 @pytest.mark.parametrize("d", [1, 2, 3, 4])
@@ -75,7 +103,7 @@ def test_the_screen_by_boxes_settles_nearly_every_row_and_its_boxes_are_small(de
     rows = GpuRows(device, X, None)
     search = rows.search(40, repeated=True)
     search.run(X[1:41])
-    assert queued(search)[0] <= 2
+    assert sum(queued(search)) <= 2
     boxes = X[Points.of_rows(device, rows.table, rows.survey.frame).order.get()]
     assert np.median(np.ptp(boxes.reshape(-1, BOX_ROWS, 2), axis=1)) < 1
 
@@ -101,7 +129,7 @@ def test_the_first_screen_settles_nearly_every_row(screening_device, kind, outli
     X[0, 0] += outlier
     search = GpuRows(screening_device, X, None).search(100)
     search.run(X[:200].reshape(100, 2, 96).mean(axis=1))
-    loose, unsure, *later = queued(search)
+    _, loose, unsure, *later = queued(search)
     assert loose == 600
     assert unsure < 60
     assert max(later) <= 1
@@ -114,7 +142,7 @@ def test_bounds_keep_rows_in_place_when_centres_barely_move(screening_device):
     search = GpuRows(screening_device, X, None).search(12)
     search.run(centers)
     search.run(centers + 0.1)
-    assert queued(search) == [0, 0, 0, 0]
+    assert queued(search) == [0] * 5
 
 
 def test_centres_of_the_wrong_shape_are_refused(device):

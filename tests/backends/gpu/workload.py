@@ -20,7 +20,7 @@ def crowded(n, d, dtype):
 
 def assign(rows, naive, k):
     partition, expected = rows.partition(k), naive.partition(k)
-    for centers in naive.X[:k], naive.X[:k] + 1 / 64:
+    for centers in naive.X[:k], naive.X[:k] + (np.arange(k)[:, None] % 2) / 64:
         means = partition.assign(centers).means.get()
         assert np.allclose(means, expected.assign(centers).means)
         assert np.array_equal(partition.labels(), expected.labels())
@@ -70,6 +70,7 @@ def main(library):
     absorb(GpuRows(emulator._replace(kernel=kernel), X, None, "cosine"), NaiveRows(unit(X)))
     assign(*both(crowded(1030, 3, np.int32)), 33)
     assign(*both(crowded(260, 72, np.float64)), 130)
+    assign(*both(crowded(270, 9, np.float64)), 258)
     assign(*both(crowded(70, 200, np.float32)), 20)
     assert launched == set(source.kernels())
 

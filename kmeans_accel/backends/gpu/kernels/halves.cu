@@ -51,11 +51,31 @@ KERNEL pack_halves(Table table, Frame frame, float sign, Halves halves) {
   });
 }
 
+// The centres that moved, in whole panels. A warp for each.
+KERNEL gather_halves(Halves centers, Queue movers, Halves moved) {
+  const i64 count = *movers.length, padded = divide_up(max(count, 1ll), PANEL) * PANEL;
+  const int words = centers.width / 4;
+  for (i64 i = thread_index() / WARP; i < padded; i += thread_count() / WARP) {
+    const i64 j = i < count ? movers.rows[i] : 0;
+    for (int word = lane_index(); word < words; word += WARP) {
+      ((u64*)moved.cells)[i * words + word] = ((const u64*)centers.cells)[j * words + word];
+    }
+    if (lane_index() == 0) {
+      moved.offsets[i] = i < count ? centers.offsets[j] : PADDING_OFFSET;
+      moved.residuals[i] = centers.residuals[j];
+    }
+  }
+}
+
 // How far a vector reaches, and how far rounding moved it.
 struct Extent {
   float norm, residual;
 
-  static DEVICE Extent of(float offset, float residual) { return {up(sqrtf(2 * offset)), residual}; }
+  static DEVICE Extent of(float offset, float residual) { return {up(rough_root(2 * offset)), residual}; }
+
+  static DEVICE Extent largest_of(const Halves& centers) {
+    return of(read_peak(centers.peaks), read_peak(centers.peaks + 1));
+  }
 };
 
 // What one row's scores prove. Twice a score estimates D^2 = |x - c|^2.
@@ -79,18 +99,18 @@ struct ErrorModel {
 
   // How far rounding moved such a centre. Clamping needs no term: it lengthens no distance.
   DEVICE float rounding_within(float distance) const {
-    return least(largest.residual, 0x1.01p-11f * (row.norm + distance) + 0x1p-24f * sqrtf(columns));
+    return least(largest.residual, 0x1.01p-11f * (row.norm + distance) + 0x1p-24f * rough_root(columns));
   }
 
   DEVICE float upper(float score, const Extent& center) const {
     const float square = 2 * most(score, 0.f) + summing_error(center.norm);
-    return up(sqrtf(square) + row.residual + center.residual);
+    return up(rough_root(square) + row.residual + center.residual);
   }
 
   // For every centre with this score or more: one beyond the estimate obeys it anyway.
   DEVICE float lower(float score) const {
     const float square = most(2 * score, 0.f);
-    const float distance = sqrtf(most(square - summing_error_within(sqrtf(square)), 0.f));
+    const float distance = rough_root(most(square - summing_error_within(rough_root(square)), 0.f));
     return down(down(distance) - up(row.residual + rounding_within(distance)));
   }
 

@@ -35,31 +35,37 @@ DEVICE float read_peak(const u64* peak) { return __uint_as_float((unsigned)*peak
 struct Centers {
   Table exact;
   double* by_column;  // (d, k)
-  float* drifts;      // How far each has moved since the last search.
+  float* drifts;      // How far each has moved since the last search: 0 only if not at all.
   u64* largest_drift;
+  Queue movers;
 };
 
 // A warp per centre.
 KERNEL move_centers(Frame frame, Centers centers, Table fresh) {
+  const Table exact = known(centers.exact, FLOAT64);
   for (i64 j = thread_index() / WARP; j < fresh.n; j += thread_count() / WARP) {
     double sum = 0;
+    bool changed = false;
     for (int column = lane_index(); column < fresh.d; column += WARP) {
-      const double value = cell(fresh, j, column);
-      sum = add_square(sum, value - cell(centers.exact, j, column));
-      set_cell(centers.exact, j, column, value);
+      const double value = cell(fresh, j, column), before = cell(exact, j, column);
+      sum = add_square(sum, value - before);
+      changed |= value != before;
+      set_cell(exact, j, column, value);
       centers.by_column[column * fresh.n + j] = value;
     }
     const float drift = up(framed_root(frame, lane_sum(sum)));
+    const bool moved = __ballot_sync(ALL_LANES, changed);
     if (lane_index() == 0) {
-      centers.drifts[j] = drift;
-      raise_peak(centers.largest_drift, drift);
+      centers.drifts[j] = moved ? drift : 0;
+      if (moved) raise_peak(centers.largest_drift, drift), enqueue(centers.movers, j);
     }
   }
 }
 
 // Widen each row's bounds by the centres' drift (Hamerly), and queue those that they no longer
-// hold in place.
-KERNEL loosen_bounds(i64 n, Centers centers, Assignment assignment, Queue loose) {
+// hold in place, with their bounds as they were. With up to `few` movers they go to `stirred`.
+KERNEL loosen_bounds(i64 n, Centers centers, Assignment assignment, Queue loose, i64 few,
+                     Queue stirred) {
   struct Bounded {
     unsigned row;
     float upper, lower;
@@ -70,9 +76,10 @@ KERNEL loosen_bounds(i64 n, Centers centers, Assignment assignment, Queue loose)
     return Bounded{(unsigned)row, upper, down(assignment.lower[row] - largest)};
   };
   auto unsure = [&](const Bounded& it) {
-    set_bounds(assignment, it.row, it.upper, it.lower);
+    if (it.upper < it.lower) set_bounds(assignment, it.row, it.upper, it.lower);
     return !(it.upper < it.lower);
   };
+  if ((i64)*centers.movers.length <= few) loose = stirred;
   sift<RUN>(n, loose, read, unsure, [](i64, const Bounded&) {});
 }
 

@@ -1,6 +1,13 @@
 // The tensor-core screen. One pass finds each row's two least scores. Where the error bound cannot
 // part them, a second pass lists the centres that could be nearest, and float64 decides among those.
 
+// Each queued row's two least scores, and the centre of the least, in the queue's order.
+struct Ranks {
+  float* best;
+  float* second;
+  int* winners;
+};
+
 // Rows that the first pass could not settle. The other arrays follow the queue's order.
 struct Shortlists {
   Queue queue;
@@ -54,18 +61,16 @@ struct Grid {
   }
 };
 
-// Leaves each row's two least scores in place of its bounds, for `prove_scores`.
-STAGED_KERNEL screen_tensor(Halves rows, Halves centers, int k, Assignment assignment,
-                            Queue queue) {
+STAGED_KERNEL screen_tensor(Halves rows, Queue queue, Halves centers, const u64* count,
+                            Ranks ranks) {
   const i64 length = *queue.length;
+  const int k = max((int)*count, 1);
   Grid grids[OWNED];
   // Four lanes share four rows, and each writes one of them.
   const int written = lane_index() % 4;
   i64 position;
-  unsigned row;
   auto open = [&](i64 start) {
     position = start + owned_row(written);
-    row = queue.rows[min(position, length - 1)];
 #pragma unroll
     for (int i = 0; i < OWNED; i++) grids[i].clear();
   };
@@ -89,39 +94,78 @@ STAGED_KERNEL screen_tensor(Halves rows, Halves centers, int k, Assignment assig
     const Ranking<int> low = trade(grids[0].ranking(), grids[1].ranking(), 1);
     const Ranking<int> ranking = trade(low, trade(grids[2].ranking(), grids[3].ranking(), 1), 2);
     if (position >= length) return;
-    assignment.labels[row] = min(ranking.index, k - 1);
-    assignment.upper[row] = __uint_as_float(ranking.best);
-    assignment.lower[row] = __uint_as_float(ranking.second);
+    ranks.winners[position] = min(ranking.index, k - 1);
+    ranks.best[position] = __uint_as_float(ranking.best);
+    ranks.second[position] = __uint_as_float(ranking.second);
   };
   score_tiles(rows, queue, length, centers, k, open, visit, close);
 }
 
-// Turn those scores into bounds, and queue the rows that these do not settle.
-KERNEL prove_scores(Halves rows, Halves centers, Assignment assignment, Queue queue,
-                    Shortlists shortlists) {
-  struct Scored {
-    unsigned row;
-    float best, second, offset, residual, center_offset, center_residual, threshold;
-  };
-  const Extent largest = Extent::of(read_peak(centers.peaks), read_peak(centers.peaks + 1));
-  auto read = [&](i64 position) {
+// All that is needed to turn a row's scores into bounds.
+struct Scored {
+  unsigned row;
+  int index;
+  float best, second, offset, residual, center_offset, center_residual;
+
+  static DEVICE Scored at(i64 position, const Halves& rows, const Queue& queue,
+                          const Halves& centers, const Ranks& ranks) {
     const unsigned row = queue.rows[position];
-    const int j = assignment.labels[row];
-    return Scored{row, assignment.upper[row], assignment.lower[row], rows.offsets[row],
-                  rows.residuals[row], centers.offsets[j], centers.residuals[j]};
+    const int j = ranks.winners[position];
+    return {row, j, ranks.best[position], ranks.second[position], rows.offsets[row],
+            rows.residuals[row], centers.offsets[j], centers.residuals[j]};
+  }
+
+  DEVICE ErrorModel model(const Extent& largest, int columns) const {
+    return {Extent::of(offset, residual), largest, (float)columns};
+  }
+
+  DEVICE float upper(const ErrorModel& model) const {
+    const bool tied = __float_as_uint(best) == __float_as_uint(second);
+    return model.upper(best, tied ? model.largest : Extent::of(center_offset, center_residual));
+  }
+};
+
+// After a pass over the movers alone: a row's old bounds still hold for the centres that stood still.
+KERNEL prove_stirred(Halves rows, Queue queue, Halves moved, Ranks ranks, Centers centers,
+                     Assignment assignment, Queue loose) {
+  struct Stirred : Scored {
+    float own_drift, old_upper, old_lower;
   };
-  auto unsettled = [&](Scored& it) {
-    const ErrorModel model{Extent::of(it.offset, it.residual), largest, (float)rows.width};
-    const bool tied = __float_as_uint(it.best) == __float_as_uint(it.second);
-    const Extent nearest = tied ? largest : Extent::of(it.center_offset, it.center_residual);
-    const float upper = model.upper(it.best, nearest), lower = model.lower(it.second);
-    if (!(upper < lower)) it.threshold = model.threshold(upper);
+  const Extent largest = Extent::largest_of(moved);
+  auto read = [&](i64 position) {
+    const Scored it = Scored::at(position, rows, queue, moved, ranks);
+    return Stirred{it, centers.drifts[assignment.labels[it.row]], assignment.upper[it.row],
+                   assignment.lower[it.row]};
+  };
+  auto unsettled = [&](const Stirred& it) {
+    const ErrorModel model = it.model(largest, rows.width);
+    const bool own_moved = it.own_drift > 0;
+    const float upper = own_moved ? it.upper(model) : it.old_upper;
+    const float lower = least(it.old_lower, model.lower(own_moved ? it.second : it.best));
+    if (!(upper < lower)) return true;
+    if (own_moved) assignment.labels[it.row] = centers.movers.rows[it.index];
     set_bounds(assignment, it.row, upper, lower);
+    return false;
+  };
+  sift<RUN / 2>(*queue.length, loose, read, unsettled, [](i64, const Stirred&) {});
+}
+
+// After a pass over all centres.
+KERNEL prove_scores(Halves rows, Queue queue, Halves centers, Ranks ranks, Assignment assignment,
+                    Shortlists shortlists) {
+  const Extent largest = Extent::largest_of(centers);
+  auto read = [&](i64 position) { return Scored::at(position, rows, queue, centers, ranks); };
+  auto unsettled = [&](const Scored& it) {
+    const ErrorModel model = it.model(largest, rows.width);
+    const float upper = it.upper(model), lower = model.lower(it.second);
+    settle(assignment, it.row, it.index, upper, lower);
     return !(upper < lower);
   };
   sift<RUN / 2>(*queue.length, shortlists.queue, read, unsettled, [&](i64 slot, const Scored& it) {
+    const ErrorModel model = it.model(largest, rows.width);
+    const float threshold = model.threshold(it.upper(model));
     // A threshold that would admit the padding says nothing, so its list stays empty.
-    shortlists.thresholds[slot] = it.threshold < PADDING_OFFSET ? it.threshold : -infinity();
+    shortlists.thresholds[slot] = threshold < PADDING_OFFSET ? threshold : -infinity();
     shortlists.lengths[slot] = 0;
   });
 }
