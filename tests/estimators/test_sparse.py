@@ -17,7 +17,7 @@ def documents(n=400, d=300, words=4, dtype=np.float64):
     values = rng.random((n, words))
     values /= np.linalg.norm(values, axis=1, keepdims=True)
     rows = np.repeat(np.arange(n), words)
-    return sparse.csr_array((values.ravel(), (rows, columns.ravel())), (n, d), dtype=dtype)
+    return sparse.coo_array((values.ravel(), (rows, columns.ravel())), (n, d), dtype=dtype).tocsr()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -8,7 +8,7 @@ from kmeans_accel.backends.gpu.device import Device
 from kmeans_accel.backends.gpu.rows import GpuRows
 from kmeans_accel.backends.protocol import Array, Floats
 
-# Rows that the tensor-core screen takes in one step, keeps for several, and streams.
+# Rows for the screen by boxes, and rows that the tensor-core screen keeps and streams.
 _WIDTHS = 3, 72, 200
 # More than a tile for each block, and more than a panel.
 _ROWS, _CENTERS = 300, 140

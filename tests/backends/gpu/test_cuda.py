@@ -99,7 +99,7 @@ def test_a_failed_self_test_raises_for_gpu_and_warns_for_auto(monkeypatch, emula
         )
 
     install(monkeypatch, kernel)
-    assert describe()["GPU self-test"].startswith("failed: wrong labels at 3 columns")
+    assert describe()["GPU self-test"].startswith("failed: wrong labels at 72 columns")
     with pytest.raises(GpuUnavailableError, match="self-test of Emulator failed"):
         KMeans(2, backend="gpu").fit(X)
     with pytest.warns(RuntimeWarning, match="self-test of Emulator failed.*Using the CPU"):
