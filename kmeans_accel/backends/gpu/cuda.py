@@ -86,11 +86,15 @@ def _explain(error: Any, runtime: Any) -> str:
 def _examine(cupy: Any, index: int) -> tuple[Device, str | None]:
     """The device, and what went wrong in its self-test. CuPy's own errors are not remembered."""
     properties = cupy.cuda.runtime.getDeviceProperties(index)
-    module = cupy.RawModule(code=program(), options=options(properties["major"]))
+
+    @cache
+    def module() -> Any:
+        chosen = options(properties["major"], cupy.cuda.nvrtc.getVersion())
+        return cupy.RawModule(code=program(), options=chosen)
 
     @cache
     def kernel(name: str) -> Any:
-        function = module.get_function(name)
+        function = module().get_function(name)
         if size := shared_bytes(name):
             function.max_dynamic_shared_size_bytes = size
         return function

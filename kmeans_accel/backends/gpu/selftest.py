@@ -10,8 +10,8 @@ from kmeans_accel.backends.protocol import Array, Floats
 
 # Rows for the screen by boxes, and rows that the tensor-core screen keeps and streams.
 _WIDTHS = 3, 72, 200
-# More than a tile for each block, and more than a panel.
-_ROWS, _CENTERS = 300, 140
+# More than a tile for each block, and enough centres for the movers to be scored apart.
+_ROWS, _CENTERS = 340, 260
 
 
 def wrong_answers(device: Device) -> list[str]:

@@ -40,6 +40,8 @@ FILES = (
     *("halves", "products", "tensor", "sums", "seeding", "batches"),
 )
 _HOPPER = 9
+# From this version on, NVRTC uses the first of two targets. Earlier ones refuse them.
+_TAKES_TWO_TARGETS = 12, 9
 
 _SCALARS = {
     "int": np.int32,
@@ -71,9 +73,11 @@ class Field(NamedTuple):
         return cls(name, declared, declared.endswith("*"), np.dtype(scalar) if scalar else None)
 
 
-def options(generation: int) -> tuple[str, ...]:
-    """For NVRTC. Hopper's own instructions need a target that CuPy never names."""
-    return ("--std=c++17", "-arch=sm_90a") if generation == _HOPPER else ("--std=c++17",)
+def options(generation: int, nvrtc: tuple[int, int]) -> tuple[str, ...]:
+    """Hopper's own instructions need a target that CuPy never names, ahead of the one it adds."""
+    if generation == _HOPPER and nvrtc >= _TAKES_TWO_TARGETS:
+        return "--std=c++17", "-arch=sm_90a"
+    return ("--std=c++17",)
 
 
 @cache
