@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from benchmarks.peers import Array
 
-Call: TypeAlias = Callable[[], object]
+type Call = Callable[[], object]
 # From a library, the input and k. What it does before it returns the call is not timed.
-Entry: TypeAlias = Callable[[ModuleType, Any, int], Call]
+type Entry = Callable[[ModuleType, Any, int], Call]
 
 _SAMPLE_ROWS = 5000
 _CHUNKS = 10

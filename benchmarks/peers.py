@@ -5,14 +5,14 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from threadpoolctl import threadpool_info
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 
 class Clustering(NamedTuple):

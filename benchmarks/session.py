@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from time import monotonic
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -22,9 +22,8 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
-Case = TypeVar("Case", bound=Named)
 # What was measured on one case: anything that JSON can hold.
-Result: TypeAlias = dict[str, Any]
+type Result = dict[str, Any]
 
 
 class Session:
@@ -43,7 +42,7 @@ class Session:
     def contestants(self, peers: Iterable[Contestant]) -> list[Contestant]:
         return [OURS] if self.options.ours else [OURS, *peers]
 
-    def measure(
+    def measure[Case: Named](
         self,
         table: str,
         cases: Iterable[Case],

@@ -4,15 +4,13 @@ import gc
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from time import perf_counter, sleep
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
 from benchmarks.peers import OURS, Array, Clustering, Contestant
 from benchmarks.report import of_peers
-
-Outcome = TypeVar("Outcome")
 
 # OpenBLAS's idle threads spin for about a tenth of a second, which would slow the next contestant.
 _SETTLE_SECONDS = 0.12
@@ -26,7 +24,7 @@ _SSE_CELLS = 1 << 18
 _warmed: set[tuple[str, Any]] = set()
 
 
-def best_time(
+def best_time[Outcome](
     call: Callable[[], Outcome], budget: float = 3.0, hopeless: float = np.inf
 ) -> tuple[float, Outcome]:
     """The least time of a few calls, and the last outcome.

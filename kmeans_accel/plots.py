@@ -237,7 +237,7 @@ def _draw_classes(ax: "Axes", view: View, classes: NDArray[Any], labels: Indices
     comparable = classes.astype(str) if classes.dtype == object else classes
     names, codes = np.unique(comparable, return_inverse=True)
     matches = _matching_clusters(codes, len(names), labels, len(view.centers))
-    colours = _palette(matches.max() + 1)[matches]
+    colours = _palette(int(matches.max()) + 1)[matches]
     _draw_rows(ax, view, colours[codes], "True classes")
     if len(names) <= _MAX_NAMED:
         dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]

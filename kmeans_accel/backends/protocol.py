@@ -6,15 +6,15 @@ Every answer has the same bits at any thread count.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Indices: TypeAlias = NDArray[np.int64]
+type Floats = NDArray[np.float64]
+type Indices = NDArray[np.int64]
 # A NumPy array or the backend's own kind, such as CuPy's. Methods that take one accept both.
-Array: TypeAlias = Any
+type Array = Any
 
 
 class Job(NamedTuple):

@@ -6,7 +6,7 @@ until there are k again. So a late cluster takes a centre from an early one that
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 # NumPy takes this many differences sooner than a backend is set up.
 _FEW_CELLS = 1 << 16
 
-Pick: TypeAlias = Callable[[Indices, Floats], WholeRows]
+type Pick = Callable[[Indices, Floats], WholeRows]
 """Prepares these rows of the chunk, with these weights."""
 
 

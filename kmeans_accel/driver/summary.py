@@ -1,7 +1,7 @@
 """A few weighted rows that stand in for many, while a search tries thousands of moves."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.random import RandomState
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kmeans_accel.backends.protocol import Floats, Indices, Rows
 from kmeans_accel.driver.lloyd import Stopping, lloyd
 
-Prepare: TypeAlias = Callable[[NDArray[Any], Floats | None], Any]
+type Prepare = Callable[[NDArray[Any], Floats | None], Any]
 """Hands a small host array and its weights to a backend, and returns its `WholeRows`."""
 
 # Cells for each cluster. With fewer than the least, their borders would decide the search.

@@ -1,7 +1,7 @@
 """What any model that is a set of centres can do."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -28,8 +28,6 @@ from kmeans_accel.estimators.inputs import (
     require_usable,
 )
 from kmeans_accel.estimators.parameters import check_parameters
-
-Answer = TypeVar("Answer")
 
 
 class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
@@ -80,7 +78,7 @@ class CentersModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMix
 
         save(self, path)
 
-    def _ask(
+    def _ask[Answer](
         self,
         X: ArrayLike,
         sample_weight: ArrayLike | None,

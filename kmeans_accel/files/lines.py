@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import IO, AnyStr
+from typing import IO
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def head_lines(name: str, stream: IO[str], skipped: int) -> list[str]:
     return head
 
 
-def line_blocks(name: str, stream: IO[AnyStr]) -> Iterator[AnyStr]:
+def line_blocks[AnyStr: (bytes, str)](name: str, stream: IO[AnyStr]) -> Iterator[AnyStr]:
     """The rest of a stream, in whole lines."""
     while block := stream.read(_BLOCK):
         yield block + _rest_of_line(name, stream)
@@ -54,7 +54,7 @@ def count_lines(name: str, path: Path, line_end: str) -> int | None:
     return count
 
 
-def _rest_of_line(name: str, stream: IO[AnyStr]) -> AnyStr:
+def _rest_of_line[AnyStr: (bytes, str)](name: str, stream: IO[AnyStr]) -> AnyStr:
     line = stream.readline(MAX_LINE + 1)
     if len(line) > MAX_LINE:
         raise ValueError(f"{name} has a line longer than the limit of {MAX_LINE:,} bytes.")

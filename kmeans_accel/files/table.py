@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -32,8 +32,7 @@ _LEAST_ROWS = 256
 # A thread that is ahead of the rows being handed over stops when its part of the queue is full.
 _QUEUED_MB_PER_THREAD = 32
 
-Answer = TypeVar("Answer")
-Samples: TypeAlias = dict[int, NDArray[Any]]
+type Samples = dict[int, NDArray[Any]]
 """The first cells of some columns, by position."""
 
 
@@ -179,7 +178,7 @@ class Table:
         rows = f"LIMIT {count} OFFSET {start}" if count else ""
         return self.execute(f"SELECT coalesce(c{position}::VARCHAR, '') FROM cells {rows}")
 
-    def _scanning(self, scan: Callable[[], Answer]) -> Answer:
+    def _scanning[Answer](self, scan: Callable[[], Answer]) -> Answer:
         """Scan `cells`. A kind of table that can mend itself does so here, and scans again."""
         return scan()
 

@@ -18,7 +18,6 @@ from kmeans_accel.files.lines import MAX_LINE, count_lines, head_lines, line_blo
 from kmeans_accel.files.numerals import PLAIN_MISSING, is_plain
 from kmeans_accel.files.table import (
     MAX_COLUMNS,
-    Answer,
     Reading,
     Samples,
     Table,
@@ -100,7 +99,7 @@ class TextTable(Table):
                 return super()._numbers(positions, others, mark, self._parsed(plain, PLAIN_MISSING))
         return super()._numbers(positions, texts, mark, rows)
 
-    def _scanning(self, scan: Callable[[], Answer]) -> Answer:
+    def _scanning[Answer](self, scan: Callable[[], Answer]) -> Answer:
         """DuckDB reads regular files only. When it balks, the rows are made regular or refused."""
         try:
             return scan()

@@ -13,14 +13,16 @@ LEFT_OUT = {
     "it calls a private function": (
         r"^test_(relocate_empty_clusters|euclidean_distance|inertia|is_same_clustering"
         r"|sample_weight_init|sample_weight_zero|minibatch_update_consistency"
-        r"|minibatch_reassign)\b"
+        r"|minibatch_reassign|kmeans_blas_limited_in_openmp_loop)\b"
     ),
-    "it reads _n_init or _init_size": (
-        r"^test_(kmeans_init_auto_with_initial_centroids|n_init_auto|minibatch_kmeans_init_size)\b"
+    "it reads _n_init, _init_size or _tol": (
+        r"^test_(kmeans_init_auto_with_initial_centroids|n_init_auto|minibatch_kmeans_init_size"
+        r"|kmeans_tol_scaled_by_mean_feature_variance)\b"
     ),
     "we show a progress bar, not log lines": (
         r"^test_(kmeans_verbose|minibatch_declared_convergence)\b"
     ),
+    "we accept 64-bit sparse indices": r"^test_kmeans_plusplus_sparse_int64_indices\b",
     "algorithm has no effect, so there is nothing to warn of": r"^test_warning_elkan_1_cluster\b",
 }
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAliasType, get_type_hints
 
 import numba
 import numpy as np
@@ -32,11 +32,11 @@ from numba.extending import (
 from numpy.typing import DTypeLike, NDArray
 
 # Contiguous arrays in Python, and unchecked pointers in a kernel. None is the null pointer.
-U8: TypeAlias = Annotated[Any, np.uint8]
-I32: TypeAlias = Annotated[Any, np.int32]
-I64: TypeAlias = Annotated[Any, np.int64]
-F32: TypeAlias = Annotated[Any, np.float32]
-F64: TypeAlias = Annotated[Any, np.float64]
+type U8 = Annotated[Any, np.uint8]
+type I32 = Annotated[Any, np.int32]
+type I64 = Annotated[Any, np.int64]
+type F32 = Annotated[Any, np.float32]
+type F64 = Annotated[Any, np.float64]
 
 LINE = 64
 """Bytes in a cache line."""
@@ -170,13 +170,18 @@ def address_of(array: Any) -> int:
         return array.ctypes.data
 
 
+def _cell_type(hint: Any) -> np.dtype[Any] | None:
+    """The dtype that an array's hint names, directly or through an alias."""
+    hint = hint.__value__ if isinstance(hint, TypeAliasType) else hint
+    return np.dtype(hint.__metadata__[0]) if hasattr(hint, "__metadata__") else None
+
+
 def _encoder(hint: Any) -> Callable[[Any], int] | None:
     """The function that turns a field's value into the number that a kernel reads."""
     if hint in (int, float):
         return None
-    if not hasattr(hint, "__metadata__"):
+    if (dtype := _cell_type(hint)) is None:
         return attrgetter("address")
-    dtype = np.dtype(hint.__metadata__[0])
 
     def address(array: NDArray[Any]) -> int:
         if array.dtype != dtype or not array.flags.c_contiguous:
@@ -219,8 +224,8 @@ class _BundleModel(models.PrimitiveModel):
 
 
 def _numba_type(hint: Any) -> Any:
-    if hasattr(hint, "__metadata__"):
-        return types.CPointer(numba.from_dtype(np.dtype(hint.__metadata__[0])))
+    if (dtype := _cell_type(hint)) is not None:
+        return types.CPointer(numba.from_dtype(dtype))
     if isinstance(hint, type) and issubclass(hint, Bundle):
         return _BundleType(hint)
     return types.float64 if hint is float else types.int64

@@ -23,7 +23,7 @@ _KIND_CODES = {np.dtype(kind): code for code, kind in enumerate(KINDS)}
 # Sent at a time: host rows of another order or byte order are rearranged in parts this large.
 _SENT_BYTES = 16 << 20
 
-Packed = tuple[NDArray[np.void], ...]
+type Packed = tuple[NDArray[np.void], ...]
 
 
 class Table(NamedTuple):

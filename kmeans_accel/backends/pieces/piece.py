@@ -7,7 +7,7 @@ saves time, so it can be dropped, lost or asked twice.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ from kmeans_accel.backends.protocol import (
 )
 from kmeans_accel.backends.sliced import Sliced
 
-PrepareWhole: TypeAlias = Callable[[Array, Floats | None, Job], Any]
+type PrepareWhole = Callable[[Array, Floats | None, Job], Any]
 """Hands all of an array to a backend, whose rows are `Drawing`."""
 
 # Candidates measured at a time: each takes 8 bytes a row.

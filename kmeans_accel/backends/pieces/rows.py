@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from operator import add, methodcaller
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
@@ -27,8 +27,8 @@ from kmeans_accel.backends.protocol import (
     center_dtype,
 )
 
-Question: TypeAlias = Callable[[Piece], Any]
-Merge: TypeAlias = Callable[[Any, Any], Any]
+type Question = Callable[[Piece], Any]
+type Merge = Callable[[Any, Any], Any]
 
 # `transform` is within 1e-10 of each distance's root. Only distances below a row's own count in a
 # gain, so its error is well within this share of the total mass.

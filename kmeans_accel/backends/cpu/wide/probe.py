@@ -157,7 +157,8 @@ def _probe_block(job: _ProbeJob, block: int, scratch: U8) -> None:
 def _slots(homes: Indices) -> I32:
     """The centres, group after group. Each group repeats its last to fill the same panels."""
     sizes = np.bincount(homes)[:, None]
-    places = np.minimum(np.arange(padded(sizes.max(), PANEL)), sizes - 1) + sizes.cumsum(0) - sizes
+    width = padded(int(sizes.max()), PANEL)
+    places = np.minimum(np.arange(width), sizes - 1) + sizes.cumsum(0) - sizes
     return np.argsort(homes, kind="stable").astype(np.int32)[places.ravel()]
 
 
