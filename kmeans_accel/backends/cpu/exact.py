@@ -79,4 +79,4 @@ def is_nearer(
 
 def distance_cost(d: int) -> int:
     """Rough cycles for one `distance`, with the row's trip from memory."""
-    return 10 + d // 2
+    return 10 + 8 * d // LANES

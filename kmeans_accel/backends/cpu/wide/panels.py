@@ -18,12 +18,12 @@ WILD_CENTER = 32 * WILD
 ABSENT = 1e37
 """The score of a panel's unused lanes."""
 
-_FACTOR, _BASE, _BY_RESIDUAL, _BY_NORM, _WIDTH, _BIAS = (line * PANEL for line in range(6))
+_FACTOR, BASE, _BY_RESIDUAL, _BY_NORM, WIDTH, _BIAS = (line * PANEL for line in range(6))
 TERMS = 6 * PANEL
 """Values per panel: a line of each of the terms above."""
-_FOLDED = 8
+FOLDED = 8
 """ROWS, rounded up to a power of two."""
-_PRODUCTS = _FOLDED * PANEL
+_PRODUCTS = FOLDED * PANEL
 
 
 class Panels(Bundle):
@@ -55,7 +55,7 @@ def pack_panel(job: Panels, panel: int, scratch: U8) -> None:
     for lane in range(PANEL):
         slot, terms = panel * PANEL + lane, at(job.terms, panel * TERMS + lane)
         if slot >= job.slots or (slot and job.members[slot] == job.members[slot - 1]):
-            terms[_BASE] = ABSENT
+            terms[BASE] = ABSENT
             continue
         if present(job.drifts) and job.drifts[job.members[slot]] == 0:
             continue
@@ -68,10 +68,10 @@ def pack_panel(job: Panels, panel: int, scratch: U8) -> None:
         view(terms, np.int32)[_BIAS] = level_sum * job.row_bias
         tame = facts[SQUARE] < np.inf
         terms[_FACTOR] = -2 * facts[SCALE]
-        terms[_BASE] = facts[SQUARE] * (1 - job.rounding) if tame else (WILD_CENTER / 2) ** 2
+        terms[BASE] = facts[SQUARE] * (1 - job.rounding) if tame else (WILD_CENTER / 2) ** 2
         terms[_BY_RESIDUAL] = -2 * (facts[NORM] + facts[RESIDUAL])
         terms[_BY_NORM] = -2 * facts[RESIDUAL]
-        terms[_WIDTH] = 2 * job.rounding * facts[SQUARE]
+        terms[WIDTH] = 2 * job.rounding * facts[SQUARE]
 
 
 def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
@@ -95,7 +95,7 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
         """
         depth, terms = job.packing.depth, at(job.terms, panel * TERMS)
         rows, centers = view(words, dtype), view(at(job.words, panel * depth * PANEL), dtype)
-        products, leasts = local(dtype, _PRODUCTS), local(np.float32, _FOLDED)
+        products, leasts = local(dtype, _PRODUCTS), local(np.float32, FOLDED)
         tile_scores = view(products, np.float32)
         for first in range(0, count, ROWS):
             if job.slots - panel * PANEL <= LANES:
@@ -107,7 +107,7 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
                     rows, at(members, first), depth, centers, products, 2, upcoming, stride
                 )
             for r in range(ROWS):
-                product, score = load(products, r * PANEL, PANEL), load(terms, _BASE, PANEL)
+                product, score = load(products, r * PANEL, PANEL), load(terms, BASE, PANEL)
                 member = members[first + r]
                 if quantised:
                     row = at(facts, member * FACTS)
@@ -119,7 +119,7 @@ def _screen_kernel(dtype: type[np.number[Any]]) -> Kernel:
                     score = multiply_add(convert(product, np.float32), -2, score)
                 store(scores, member * PANEL, score)
                 store(tile_scores, r * PANEL, score)
-            store(leasts, 0, least_of_each(tile_scores, _FOLDED, PANEL))
+            store(leasts, 0, least_of_each(tile_scores, FOLDED, PANEL))
             for r in range(ROWS):
                 least_scores[members[first + r]] = leasts[r]
 
@@ -135,4 +135,4 @@ def upper_scores(job: Panels, panel: int, row: F32, scores: Any) -> Any:
     terms = at(job.terms, panel * TERMS)
     margin = load(terms, _BY_RESIDUAL, PANEL) * row[RESIDUAL]
     margin = multiply_add(load(terms, _BY_NORM, PANEL), row[NORM], margin)
-    return multiply_add(margin, -2, scores + load(terms, _WIDTH, PANEL))
+    return multiply_add(margin, -2, scores + load(terms, WIDTH, PANEL))

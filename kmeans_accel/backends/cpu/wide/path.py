@@ -6,12 +6,13 @@ from kmeans_accel.backends.cpu.chip import MULTIPLIES_BYTES
 from kmeans_accel.backends.cpu.drifts import Drifts
 from kmeans_accel.backends.cpu.frame import WILD, Frame
 from kmeans_accel.backends.cpu.native import I32, aligned, padded, pieces
-from kmeans_accel.backends.cpu.path import Nearness, gain_bounds, memory_allowance
+from kmeans_accel.backends.cpu.path import Assigner, Nearness, gain_bounds, memory_allowance
 from kmeans_accel.backends.cpu.products import PANEL
 from kmeans_accel.backends.cpu.source import Source
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.cpu.wide.assign import assign_block
 from kmeans_accel.backends.cpu.wide.decide import decide_block
+from kmeans_accel.backends.cpu.wide.few import FewAssigner, are_few
 from kmeans_accel.backends.cpu.wide.grouping import neighbourly_order
 from kmeans_accel.backends.cpu.wide.job import NOTE, WideJob
 from kmeans_accel.backends.cpu.wide.propose import ProposalJob, propose_block
@@ -37,9 +38,8 @@ class WidePath:
         self.team, self.source, self.frame, self.fitting = team, source, frame, job.fitting
         self._wild = np.zeros(1, np.int64)
         self._floats = new_screen(source, frame, False, self._wild)
-        # For one pass over one panel, quantising a row costs more than it saves.
-        pays = job.fitting or job.n_clusters > PANEL
-        quantised = MULTIPLIES_BYTES and pays and source.d <= _MOST_QUANTISED_COLUMNS
+        self._few = not job.fitting and are_few(source.d, job.n_clusters)
+        quantised = MULTIPLIES_BYTES and not self._few and source.d <= _MOST_QUANTISED_COLUMNS
         self.screen = new_screen(source, frame, True, self._wild) if quantised else self._floats
         self.allowance = memory_allowance(source, job)
         """What is left for bounds."""
@@ -60,7 +60,9 @@ class WidePath:
         saved = pairs * 0.75 * d + rows * d / 2
         return self._floats if distances * (40 + d / 3) > saved else screen
 
-    def assigner(self, labels: I32, k: int) -> "_WideAssigner":
+    def assigner(self, labels: I32, k: int) -> Assigner:
+        if self._few:
+            return FewAssigner(self.team, self.screen, labels, k)
         return _WideAssigner(self, labels, k)
 
     def nearness(self) -> Nearness:

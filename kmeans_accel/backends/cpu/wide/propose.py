@@ -2,20 +2,19 @@
 
 import numpy as np
 
+from kmeans_accel.backends.cpu.chip import LANES
 from kmeans_accel.backends.cpu.frame import ROUNDOFF
 from kmeans_accel.backends.cpu.native import F64, U8, Bundle, Kernel
 from kmeans_accel.backends.cpu.operations import (
     at,
     call,
     local,
-    low_bits,
-    lowest_bit,
     present,
     view,
 )
-from kmeans_accel.backends.cpu.path import Nearness, clear_hits
+from kmeans_accel.backends.cpu.path import Nearness
 from kmeans_accel.backends.cpu.products import PANEL
-from kmeans_accel.backends.cpu.simd import TILE, bits, full, load, maximum, minimum, store
+from kmeans_accel.backends.cpu.simd import TILE, convert, full, load, maximum, minimum, store, where
 from kmeans_accel.backends.cpu.wide.panels import Panels, upper_scores
 from kmeans_accel.backends.cpu.wide.screen import (
     LIST,
@@ -41,18 +40,16 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
     first, count = block * screen.block_rows, nearness.candidates.n
     n = minimum(screen.block_rows, packing.source.n - first)
     gains, ceilings = at(job.gains, 2 * block * count), at(nearness.ceilings, first)
-    for entry in range(2 * count):
-        gains[entry] = 0
-    clear_hits(nearness, first // TILE, (first + n + TILE - 1) // TILE)
     words, facts = block_storage(screen, block, scratch)
-    members, close = local(np.int32, LIST), local(np.int32, LIST)
+    members, close = local(np.int32, LIST), local(np.int32, TILE)
     for r in range(n):
         members[r] = r
     store(members, n, full(n - 1, np.int32, 16))
     if not present(screen.words):
         call(screen.pack_block, screen, block, scratch)
     scores, least_scores = view(at(scratch, screen.block_size), np.float32), local(np.float32, LIST)
-    lower, upper = local(np.float32, PANEL), local(np.float32, PANEL)
+    uppers, tile_hits = local(np.float32, PANEL), local(np.int64, LANES)
+    sums = local(np.float64, PANEL)
     for panel in range(panels.count):
         upcoming, stride = rows_to_prefetch(screen, block, panel == 0, panel)
         call(
@@ -68,24 +65,34 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
             scores,
             least_scores,
         )
-        closes = 0
-        for r in range(n):
-            close[closes] = r
-            closes += least_scores[r] + own_terms(screen, at(facts, r * FACTS))[0] < ceilings[r]
-        for place in range(closes):
-            r = close[place]
-            row, row_scores = at(facts, r * FACTS), load(scores, r * PANEL, PANEL)
-            low, high = own_terms(screen, row)
-            store(lower, 0, maximum(row_scores + low, 0))
-            store(upper, 0, upper_scores(panels, panel, row, row_scores) + high)
-            hits = bits(row_scores + low < ceilings[r])
-            hits &= low_bits(minimum(PANEL, count - panel * PANEL))
-            weight = nearness.weights[first + r] if present(nearness.weights) else 1.0
-            floor = ceilings[r] * (1 - 8 * ROUNDOFF)
-            while hits:
-                lane = lowest_bit(hits)
-                hits &= hits - 1
-                j = panel * PANEL + lane
-                nearness.hits[j * nearness.tiles + (first + r) // TILE] |= 1 << (r % TILE)
-                gains[2 * j] += weight * maximum(floor - upper[lane], 0)
-                gains[2 * j + 1] += weight * (ceilings[r] - lower[lane])
+        for lane in range(0, minimum(PANEL, count - panel * PANEL), LANES):
+            j, least_gains = panel * PANEL + lane, full(0, np.float64, LANES)
+            lanes, most_gains = minimum(LANES, count - j), least_gains
+            for start in range(0, n, TILE):
+                closes, hits = 0, full(0, np.int64, LANES)
+                for r in range(start, minimum(start + TILE, n)):
+                    close[closes] = r
+                    low = own_terms(screen, at(facts, r * FACTS))[0]
+                    closes += least_scores[r] + low < ceilings[r]
+                for place in range(closes):
+                    r = close[place]
+                    row, row_scores = at(facts, r * FACTS), load(scores, r * PANEL, PANEL)
+                    low, high = own_terms(screen, row)
+                    store(uppers, 0, upper_scores(panels, panel, row, row_scores) + high)
+                    lower = load(scores, r * PANEL + lane, LANES) + low
+                    hit, ceiling = lower < ceilings[r], full(ceilings[r], np.float32, LANES)
+                    least_gain = ceiling * (1 - 8 * ROUNDOFF) - load(uppers, lane, LANES)
+                    least_gain = where(hit, maximum(least_gain, 0), 0)
+                    most_gain = where(hit, ceiling - maximum(lower, 0), 0)
+                    weight = nearness.weights[first + r] if present(nearness.weights) else 1.0
+                    least_gains += convert(least_gain, np.float64) * weight
+                    most_gains += convert(most_gain, np.float64) * weight
+                    hits |= where(hit, full(1 << (r - start), np.int64, LANES), 0)
+                store(tile_hits, 0, hits)
+                for each in range(lanes):
+                    place = (j + each) * nearness.tiles + (first + start) // TILE
+                    nearness.hits[place] = tile_hits[each]
+            store(sums, 0, least_gains)
+            store(sums, LANES, most_gains)
+            for each in range(lanes):
+                gains[2 * (j + each)], gains[2 * (j + each) + 1] = sums[each], sums[LANES + each]
