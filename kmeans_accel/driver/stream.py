@@ -107,13 +107,13 @@ def _widen(
             break
         # For each new centre, one merge must be paid for.
         prices = _prices(memory, prepare) if prices is None else prices
-        worst = np.argsort(-savings, kind="stable")[:count]
+        worst = (-savings).argsort(kind="stable")[:count]
         worst = worst[savings[worst] > prices.take(added + np.arange(count), mode="clip")]
         if not len(worst) or not len(farthest := _farthest_rows(rows, trial, worst)):
             break
         newcomers = rows.to_host(rows.take(farthest))
         means = np.concatenate([memory.means, newcomers], dtype=memory.means.dtype)
-        memory = Memory(means, np.append(memory.masses, np.zeros(len(newcomers))))
+        memory = Memory(means, np.concatenate([memory.masses, np.zeros(len(newcomers))]))
         trial = _try(rows, memory)
     return memory, trial
 
@@ -137,7 +137,7 @@ def _likely_savings(rows: WholeRows, memory: Memory, trial: _Trial) -> Floats:
     (means, masses), labels, distances, errors = trial
     k, steps, middle = len(means), means - memory.means, (len(labels) - 1) // 2
     added = np.bincount(labels, rows.weights, k)
-    shares = np.divide(masses, added, out=np.zeros(k), where=added > 0)
+    shares = masses / np.where(added, added, np.inf)
     # The squared gap from each mean to that of its new rows, times their weight. Scatter alone
     # would make it about one row's.
     aside = np.einsum("ij,ij->i", steps, steps, dtype=np.float64) * masses * shares
@@ -157,8 +157,9 @@ def _farthest_rows(rows: WholeRows, trial: _Trial, clusters: Indices) -> Indices
     farthest = np.full(len(trial.errors), np.inf)
     farthest[clusters] = np.finfo(float).smallest_subnormal
     np.maximum.at(farthest, labels, distances)
-    found = np.flatnonzero(distances == farthest[labels])
-    return found[np.unique(labels[found], return_index=True)[1]]
+    found = (distances == farthest[labels]).nonzero()[0][::-1]
+    firsts = dict(zip(labels[found].tolist(), found.tolist(), strict=True))
+    return np.array([firsts[cluster] for cluster in sorted(firsts)], np.int64)
 
 
 def _prices(memory: Memory, prepare: Prepare) -> Floats:
@@ -177,7 +178,7 @@ def _squared_gaps(means: NDArray[Any], some: Indices, prepare: Prepare) -> Float
 def _cheapest_merges(memory: Memory, count: int, prepare: Prepare) -> _Merges:
     """The best partner for each of the `count` lightest centres."""
     means, masses = memory
-    leavers = np.argsort(masses, kind="stable")[:count]
+    leavers = masses.argsort(kind="stable")[:count]
     step = max(1, _MOST_PAIRS // len(means))
     heirs, costs = np.empty(len(leavers), np.int64), np.empty(len(leavers))
     # A centre with no mass costs next to nothing, and the least if it is another's copy.
@@ -188,7 +189,7 @@ def _cheapest_merges(memory: Memory, count: int, prepare: Prepare) -> _Merges:
         prices = gaps / (lightness[leavers[part], None] + lightness)
         prices[np.arange(len(prices)), leavers[part]] = np.inf
         heirs[part], costs[part] = prices.argmin(axis=1), prices.min(axis=1)
-    order = np.argsort(costs, kind="stable")
+    order = costs.argsort(kind="stable")
     return _Merges(leavers[order], heirs[order], costs[order])
 
 

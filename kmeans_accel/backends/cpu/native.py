@@ -127,28 +127,31 @@ class Bundle:
     address: int
     _struct: ctypes.Structure
     _hints: ClassVar[dict[str, Any]]
-    _encoders: ClassVar[dict[str, Callable[[Any], int] | None]]
+    _encoders: ClassVar[dict[str, Any]]
+    _pointers: ClassVar[frozenset[str]]
     _layout: ClassVar[type[ctypes.Structure]]
 
     def __init_subclass__(cls) -> None:
         hints = get_type_hints(cls, include_extras=True)
         cls._hints = {name: hint for name, hint in hints.items() if name not in _BOOKKEEPING}
         cls._encoders = {name: _encoder(hint) for name, hint in cls._hints.items()}
+        cls._pointers = frozenset(name for name, encode in cls._encoders.items() if encode)
         fields = [
             (name, ctypes.c_double if hint is float else ctypes.c_int64)
             for name, hint in cls._hints.items()
         ]
-        cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": fields})
+        cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
         for name in cls._hints:
             setattr(cls, name, None)
 
     def __init__(self, **fields: Any) -> None:
-        struct, encoders = self._layout(), self._encoders
-        for name, value in fields.items():
-            if value is not None:
-                encode = encoders[name]
-                setattr(struct, name, encode(value) if encode else value)
-        self.__dict__.update(fields, _struct=struct, address=ctypes.addressof(struct))
+        numbers, encoders = fields.copy(), self._encoders
+        for name in self._pointers.intersection(fields):
+            value = fields[name]
+            numbers[name] = 0 if value is None else encoders[name](value)
+        fields["_struct"] = struct = self._layout(**numbers)
+        fields["address"] = ctypes.addressof(struct)
+        self.__dict__.update(fields)
 
     if TYPE_CHECKING:  # Subclasses keep objects that no kernel reads beside their fields.
 
@@ -189,6 +192,12 @@ def _encoder(hint: Any) -> Callable[[Any], int] | None:
         return address_of(array)
 
     return address
+
+
+def packed(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """The array in this dtype, C-ordered and aligned: `np.require`, in a quarter of the time."""
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 def aligned(count: int, dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:

@@ -1,7 +1,6 @@
 """The CPU's `Partition`: a path's labels, and the sums that follow them."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,10 @@ from kmeans_accel.backends.cpu.native import I32
 from kmeans_accel.backends.cpu.pairwise import runner_up_distances
 from kmeans_accel.backends.cpu.path import Path
 from kmeans_accel.backends.cpu.source import Source
-from kmeans_accel.backends.cpu.steps import step_to
+from kmeans_accel.backends.cpu.steps import with_step
 from kmeans_accel.backends.cpu.sums import ClusterSums, new_labels
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Array, Floats, Indices, Outliers, Totals, center_dtype
-
-# With fewer cells in the centres, NumPy takes the step sooner than a kernel is launched.
-_LEAST_STEP_CELLS = 1 << 14
 
 
 def _nearly_largest(values: Floats, count: int, slack: float) -> Indices:
@@ -117,11 +113,8 @@ class CpuPartition(HostPartition):
         spare.array[:] = centers
         self._centers = spare
         self._assigner.assign(self._centers)
-        totals = self._sums.update()
-        if centers.size < _LEAST_STEP_CELLS:
-            return totals
         dtype = center_dtype(self._source.array.dtype)
-        return totals._replace(step=partial(step_to, self._team, dtype, centers, totals.means))
+        return with_step(self._team, dtype, centers, self._sums.update())
 
     def means_without(self, outliers: Outliers) -> Array:
         labels, places = self._donors(outliers)

@@ -1,5 +1,6 @@
 """The step from centres to means, in one pass. Very wide centres can outweigh sparse rows."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from kmeans_accel.backends.cpu.native import F64, U8, Bundle, Kernel
 from kmeans_accel.backends.cpu.simd import convert, full, multiply_add, total
 from kmeans_accel.backends.cpu.source import Source, cells, centers_source, row_address, set_cells
 from kmeans_accel.backends.cpu.threads import Team
-from kmeans_accel.backends.protocol import Floats
+from kmeans_accel.backends.protocol import Floats, Totals
+
+# With fewer cells in the centres, NumPy takes the step sooner than a kernel is launched.
+_LEAST_CELLS = 1 << 14
 
 
 class _StepJob(Bundle):
@@ -47,3 +51,10 @@ def step_to(
     )
     team.run(_step_center, job, k, d)
     return centers, float(job.shifts.sum())
+
+
+def with_step(team: Team, dtype: np.dtype[Any], previous: NDArray[Any], totals: Totals) -> Totals:
+    """The totals, with this shortcut if it is one."""
+    if previous.size < _LEAST_CELLS:
+        return totals
+    return totals._replace(step=partial(step_to, team, dtype, previous, totals.means))

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 
 import joblib
@@ -31,7 +31,7 @@ from kmeans_accel.backends.cpu.native import (
     compiling,
     padded,
 )
-from kmeans_accel.backends.cpu.operations import call, fetch_add
+from kmeans_accel.backends.cpu.operations import at, call, fetch_add
 from kmeans_accel.backends.cpu.simd import minimum
 
 # In cycles. Waking a thread pays from about 25 µs of work for it.
@@ -40,6 +40,8 @@ _WORK_PER_THREAD = 100_000
 _WORK_PER_LAUNCH = 200_000_000
 # Claims per thread and launch: enough to even out the load, too few to contend for the counter.
 _CLAIMS = 32
+# Shares lie a cache line apart.
+_SHARE_WORDS = LINE // 8
 # Enough for a small job never to ask twice.
 _LEAST_SCRATCH = 64 << 10
 
@@ -75,38 +77,55 @@ def _cores_within_quota(cores_in_mask: int) -> int:
 
 
 @Kernel
-def _drain(kernel: int, job: U8, counter: I64, stop: int, claim: int, scratch: U8) -> None:
-    while True:
-        first = fetch_add(counter, claim)
-        if first >= stop:
-            return
-        for block in range(first, minimum(first + claim, stop)):
-            call(kernel, job, block, scratch)
+def _run_blocks(kernel: int, job: U8, first: int, stop: int, scratch: U8) -> None:
+    for block in range(first, stop):
+        call(kernel, job, block, scratch)
+
+
+@Kernel
+def _drain(
+    kernel: int, job: U8, shares: I64, threads: int, claim: int, own: int, scratch: U8
+) -> None:
+    """A thread's own share comes first, since its cache may still hold that from the last pass."""
+    for turn in range(own, own + threads):
+        share = at(shares, turn % threads * _SHARE_WORDS)
+        while share[0] < share[1]:
+            first = fetch_add(share, claim)
+            for block in range(first, minimum(first + claim, share[1])):
+                call(kernel, job, block, scratch)
 
 
 def _drain_on_threads(
     drain: int,
     kernel: int,
     job: int,
-    counter: int,
-    stop: int,
+    shares: int,
+    threads: int,
     claim: int,
     scratch: int,
     scratch_size: int,
-    threads: int,
 ) -> None:
     for thread in numba.prange(threads):
-        call(drain, kernel, job, counter, stop, claim, scratch + np.int64(thread) * scratch_size)
+        own = np.int64(thread)
+        call(drain, kernel, job, shares, threads, claim, own, scratch + own * scratch_size)
+
+
+@lru_cache(256)
+def _dealt(first: int, stop: int, threads: int) -> bytes:
+    """Each thread's next block and the end of its share."""
+    shares = np.zeros((threads, _SHARE_WORDS), np.int64)
+    shares[:, :2] = first + (stop - first) * (np.arange(threads)[:, None] + [0, 1]) // threads
+    return shares.tobytes()
 
 
 @cache
-def _drain_here() -> Callable[..., None]:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)(_drain.address)
+def _from_python(kernel: Kernel, arguments: int) -> Callable[..., None]:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(kernel.address)
 
 
 @cache
 def _drain_in_parallel() -> Callable[..., None]:
-    signature = numba.void(*[numba.int64] * 9)
+    signature = numba.void(*[numba.int64] * 8)
     # Starting Numba's pool overwrites the thread count of an OpenMP runtime that it shares.
     with compiling, threadpool_limits(limits=None):
         numba.get_num_threads()
@@ -125,8 +144,6 @@ class Team:
 
     def __init__(self, n_threads: int | None) -> None:
         self._requested = n_threads
-        self._counter = ctypes.c_int64()
-        self._counter_address = ctypes.addressof(self._counter)
         self._scratch_size = self._scratch_address = 0
 
     @cached_property
@@ -151,8 +168,9 @@ class Team:
             threads = min(self.size, blocks - first, int(work) // _WORK_PER_THREAD)
         elif scratch_size <= self._scratch_size:
             # A small fit is mostly launches, so these take the shortest way.
-            self._counter.value, counter = first, self._counter_address
-            _drain_here()(kernel.address, job.address, counter, blocks, 1, self._scratch_address)
+            _from_python(_run_blocks, 5)(
+                kernel.address, job.address, first, blocks, self._scratch_address
+            )
             return
         scratch_size = padded(scratch_size, LINE)
         if self._scratch_size < threads * scratch_size:
@@ -162,13 +180,15 @@ class Team:
         batch = threads * (1 + int(_WORK_PER_LAUNCH / cost))
         while first < blocks:
             stop = first + batch if first + batch < blocks else blocks
-            claim = 1 + (stop - first) // (threads * _CLAIMS)
-            self._counter.value, first = first, stop
-            task = kernel.address, job.address, self._counter_address, stop, claim
             if threads == 1:
-                _drain_here()(*task, self._scratch_address)
+                run = _from_python(_run_blocks, 5)
+                run(kernel.address, job.address, first, stop, self._scratch_address)
             else:
+                shares = ctypes.create_string_buffer(_dealt(first, stop, threads))
+                claim = 1 + (stop - first) // (threads * _CLAIMS)
+                task = kernel.address, job.address, ctypes.addressof(shares), threads, claim
                 self._spread(task, scratch_size, threads)
+            first = stop
 
     def _spread(self, task: tuple[int, ...], scratch_size: int, threads: int) -> None:
         if threads > numba.config.NUMBA_NUM_THREADS or not _numba_pool.acquire(blocking=False):
@@ -180,7 +200,7 @@ class Team:
             try:
                 if threads != callers_count:
                     numba.set_num_threads(threads)
-                drain(_drain.address, *task, self._scratch_address, scratch_size, threads)
+                drain(_drain.address, *task, self._scratch_address, scratch_size)
             finally:
                 if threads != callers_count:
                     numba.set_num_threads(callers_count)
@@ -188,11 +208,13 @@ class Team:
             _numba_pool.release()
 
     def _spread_over_python(self, task: tuple[int, ...], scratch_size: int, threads: int) -> None:
-        drain, pool = _drain_here(), _python_pool(os.getpid())
-        scratches = [self._scratch_address + thread * scratch_size for thread in range(threads)]
-        others = [pool.submit(drain, *task, scratch) for scratch in scratches[1:]]
+        drain, pool = partial(_from_python(_drain, 7), *task), _python_pool(os.getpid())
+        scratch = self._scratch_address
+        others = [
+            pool.submit(drain, own, scratch + own * scratch_size) for own in range(1, threads)
+        ]
         try:
-            drain(*task, scratches[0])
+            drain(0, scratch)
         finally:
             # The arrays must outlive every thread that reads them, even after Ctrl-C.
             for other in others:

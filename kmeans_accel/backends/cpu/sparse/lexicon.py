@@ -79,19 +79,23 @@ class Lexicon(Bundle):
         return self
 
     def _make_room(self, given: Source) -> None:
-        self.k, self.d, self.single, self.width = (
-            given.n,
-            given.d,
-            given.single,
-            padded(given.n, HALF),
+        width = padded(given.n, HALF)
+        table = aligned(width * given.row_bytes + 8 * STRIDE, np.uint8, 0)
+        lanes = min(STRIDE, 1 << (width - 1).bit_length())
+        super().__init__(
+            directions=bool(self.directions),
+            k=given.n,
+            d=given.d,
+            width=width,
+            table=table,
+            single=given.single,
+            scales=np.zeros(width + STRIDE),
+            squares=np.full(width, np.inf),
+            counts=np.zeros(given.n, np.int64),
+            columns=np.empty((given.n, given.d), np.int32),
+            multiply=_multiplier(lanes, given.array.dtype.type),
+            prefetched=width * given.cell_bytes * (len(table) > _CACHED_BYTES),
         )
-        self.table = aligned(self.width * given.row_bytes + 8 * STRIDE, np.uint8, 0)
-        self.scales, self.squares = np.zeros(self.width + STRIDE), np.full(self.width, np.inf)
-        self.counts = np.zeros(given.n, np.int64)
-        self.columns = np.empty((given.n, given.d), np.int32)
-        lanes = min(STRIDE, 1 << (self.width - 1).bit_length())
-        self.multiply = _multiplier(lanes, given.array.dtype.type)
-        self.prefetched = self.width * given.cell_bytes * (len(self.table) > _CACHED_BYTES)
 
 
 @helper

@@ -172,7 +172,7 @@ class SparseMeans:
 
     def update(self, labels: I32) -> Totals:
         job, k = self._job, len(self._job.sizes)
-        moved = np.flatnonzero(labels != self._counted)
+        moved = (labels != self._counted).nonzero()[0]
         sides = np.concatenate([labels[moved], self._counted[moved]])
         # The last entry serves the label -1.
         changed = np.zeros(k + 1, bool)
@@ -200,7 +200,8 @@ class SparseMeans:
     def _sum(self, changed: NDArray[np.bool_]) -> None:
         job, k = self._job, len(self._job.sizes)
         # Text tends to have one huge cluster, which must not be left until last.
-        largest_first = np.argsort(-np.diff(job.members.starts[: k + 1]))
+        starts = job.members.starts
+        largest_first = (starts[:k] - starts[1 : k + 1]).argsort()
         job.clusters = largest_first[changed[largest_first]]
         job.count = len(job.clusters)
         job.tasks = min(job.count, _TASKS_PER_THREAD * self._team.size)

@@ -17,7 +17,7 @@ from kmeans_accel.backends.cpu.sparse.batches import absorb
 from kmeans_accel.backends.cpu.sparse.lexicon import Lexicon
 from kmeans_accel.backends.cpu.sparse.means import SparseMeans
 from kmeans_accel.backends.cpu.sparse.source import SparseSource, unit_scales
-from kmeans_accel.backends.cpu.steps import step_to
+from kmeans_accel.backends.cpu.steps import with_step
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.drawing import Drawing
 from kmeans_accel.backends.groups import keep_to_groups
@@ -56,9 +56,9 @@ class SparseRows(Drawing):
 
     def take(self, indices: Indices) -> Array:
         taken, source = np.zeros((len(indices), self.shape[1]), self.dtype), self._source
-        for row, i in zip(taken, indices, strict=True):
-            span = slice(source.starts[i], source.stops[i])
-            row[source.columns[span]] = self._X.data[span]
+        starts, stops = source.starts[indices].tolist(), source.stops[indices].tolist()
+        for row, span in enumerate(map(slice, starts, stops)):
+            taken[row].put(source.columns[span], self._X.data[span])
         return taken
 
     def seeder(self) -> "SparseSeeder":
@@ -132,8 +132,7 @@ class SparsePartition(HostPartition):
         self._require_shape(centers)
         self._lexicon.load(self._team, centers, self._source.d)
         self._labels = distances.nearest(self._team, self._source, self._lexicon)
-        totals, dtype = self._means.update(self._labels), self._source.dtype
-        return totals._replace(step=partial(step_to, self._team, dtype, centers, totals.means))
+        return with_step(self._team, self._source.dtype, centers, self._means.update(self._labels))
 
     def means_without(self, outliers: Outliers) -> Array:
         labels, places = self._donors(outliers)
