@@ -34,7 +34,7 @@ from kmeans_accel.backends.cpu.source import Source, row_address, row_at
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Array, Floats, Indices
 
-_SPAN_TILES = 32
+_SPAN_TILES = 16
 _SPAN = _SPAN_TILES * TILE
 _DRAW_BLOCK, _STEP = 1024, 2 * LANES
 

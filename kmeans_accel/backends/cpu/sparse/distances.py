@@ -37,7 +37,13 @@ from kmeans_accel.backends.cpu.simd import (
     store,
     where,
 )
-from kmeans_accel.backends.cpu.sparse.lexicon import STRIDE, Lexicon, center_cell, meets_no_center
+from kmeans_accel.backends.cpu.sparse.lexicon import (
+    STRIDE,
+    UNDERFLOW,
+    Lexicon,
+    center_cell,
+    meets_no_center,
+)
 from kmeans_accel.backends.cpu.sparse.source import SparseSource, entry
 from kmeans_accel.backends.cpu.threads import Team
 from kmeans_accel.backends.protocol import Floats, Indices
@@ -45,7 +51,9 @@ from kmeans_accel.backends.protocol import Floats, Indices
 _BLOCK = 256
 CANCELLED = 2.0**-4
 """A distance below this share of |x|² + |c|² is summed again, as it is defined."""
-_UNDERFLOW = 2.0**-1000
+# Each step on a bound is followed by one of these. They outweigh the rounding of any sum here, so
+# that bounds which do not meet decide as the defined distances would.
+_UP, _DOWN = 1 + 2.0**-19, 1 - 2.0**-19
 
 
 class _Job(Bundle):
@@ -55,6 +63,9 @@ class _Job(Bundle):
     rows: I64
     count: int
     distances: F64
+    bounds: F64
+    """By row: at least the distance to its centre, and at most that to any other."""
+    largest_drift: float
     squares: F64
     matrix: U8
     single: int
@@ -103,12 +114,18 @@ def _label_block(job: _Job, block: int, scratch: U8) -> None:
     source, lexicon, products = job.source, job.lexicon, view(scratch, np.float64)
     slack, k, lows = (source.d + 8) * 2.0**-50, lexicon.k, at(products, lexicon.width + STRIDE)
     for i in range(block * _BLOCK, minimum((block + 1) * _BLOCK, source.n)):
+        bounds = at(job.bounds, 2 * i)
+        if present(job.bounds):
+            bounds[0] = (bounds[0] + lexicon.drifts[job.labels[i]]) * _UP
+            bounds[1] = (bounds[1] - job.largest_drift * _UP) * _DOWN
+            if bounds[0] < bounds[1]:
+                continue
         square, ceilings = _multiply(source, i, lexicon, products), full(np.inf, np.float64, HALF)
         for j in range(0, k, HALF):
             both, product = load(lexicon.squares, j, HALF) + square, load(products, j, HALF) * -2
             ceilings = minimum(multiply_add(both, 1 + slack, product), ceilings)
             store(lows, j, multiply_add(both, 1 - slack, product))
-        ceiling, best, to_best = least(ceilings) + _UNDERFLOW, -1, -1.0
+        ceiling, best, to_best = least(ceilings) + UNDERFLOW, -1, -1.0
         # Much text is at right angles to every centre of a start, and all those ties are exact.
         if present(source.scales) and lows[0] <= ceiling and meets_no_center(lexicon, source, i):
             ceiling = -np.inf
@@ -128,6 +145,14 @@ def _label_block(job: _Job, block: int, scratch: U8) -> None:
                 if to_j < to_best:
                     best, to_best = j, to_j
         job.labels[i] = best = maximum(best, 0)
+        if present(job.bounds):
+            others = full(np.inf, np.float64, HALF)
+            for j in range(0, k, HALF):
+                some = where(lane_numbers(HALF) != best - j, load(lows, j, HALF), np.inf)
+                others = minimum(some, others)
+            # If a rival was within the ceiling, these bounds meet.
+            bounds[0] = sqrt(ceiling) if ceiling > 0 else np.inf
+            bounds[1] = sqrt(maximum(least(others) - UNDERFLOW, 0))
         if present(job.distances):
             terms = lexicon.squares[best] + square
             length = products[best] * -2 + terms
@@ -201,6 +226,14 @@ def nearest(
     """`distances`, if given, receives each row's distance to that centre."""
     labels = np.empty(source.n, np.int32)
     return _run(team, _label_block, source, lexicon, labels=labels, distances=distances).labels
+
+
+def reassign(
+    team: Team, source: SparseSource, lexicon: Lexicon, labels: I32, bounds: Floats
+) -> I32:
+    """`nearest`, given the labels and bounds for the lexicon's last centres. Bounds are updated."""
+    fields = {"labels": labels.copy(), "bounds": bounds, "largest_drift": lexicon.drifts.max()}
+    return _run(team, _label_block, source, lexicon, **fields).labels
 
 
 def own_distances(

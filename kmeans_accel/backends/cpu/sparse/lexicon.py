@@ -29,6 +29,7 @@ from kmeans_accel.backends.cpu.simd import (
     load,
     minimum,
     multiply_add,
+    sqrt,
     store,
 )
 from kmeans_accel.backends.cpu.source import Source, cell, cells, centers_source, row_address
@@ -40,6 +41,8 @@ from kmeans_accel.backends.protocol import Array
 _CENTERS_PER_BLOCK = 16
 STRIDE = 8 * HALF
 """The most centres that a row meets at a time. Kernels read up to so many past a line's end."""
+UNDERFLOW = 2.0**-1000
+"""More than underflow can take from a sum of squares."""
 # A larger table leaves a core's cache, so the lines of upcoming entries are prefetched.
 _CACHED_BYTES, _ENTRIES_AHEAD = 768 << 10, 16
 
@@ -59,6 +62,8 @@ class Lexicon(Bundle):
     """What each centre's values in the table must still be multiplied by."""
     squares: F64
     """Each centre's squared length. Past the last centre it is infinite."""
+    drifts: F64
+    """How far each centre is from the one that it replaced."""
     counts: I64
     columns: I32
     """For each centre, room for d columns, of which the first `counts[j]` are those not zero."""
@@ -70,11 +75,13 @@ class Lexicon(Bundle):
     def load(self, team: Team, centers: Array, d: int) -> "Lexicon":
         """Hold a copy of these centres from now on."""
         given = centers_source(centers, d)
-        if (self.k, self.d, self.single) != (given.n, given.d, given.single):
+        if afresh := (self.k, self.d, self.single) != (given.n, given.d, given.single):
             self._make_room(given)
         self.given = given
         cost = min(self.k, _CENTERS_PER_BLOCK) * self.d
         team.run(_load_block, self, pieces(self.k, _CENTERS_PER_BLOCK), cost)
+        if afresh:
+            self.drifts.fill(np.inf)
         self.given = None  # type: ignore[assignment]
         return self
 
@@ -91,6 +98,7 @@ class Lexicon(Bundle):
             single=given.single,
             scales=np.zeros(width + STRIDE),
             squares=np.full(width, np.inf),
+            drifts=np.empty(given.n),
             counts=np.zeros(given.n, np.int64),
             columns=np.empty((given.n, given.d), np.int32),
             multiply=_multiplier(lanes, given.array.dtype.type),
@@ -131,8 +139,11 @@ def _load_block(lexicon: Lexicon, block: int, scratch: U8) -> None:
     for j in range(first, minimum(first + _CENTERS_PER_BLOCK, lexicon.k)):
         columns, center = at(lexicon.columns, j * lexicon.d), row_address(given, j)
         scale = row_scale(given, center, center) if lexicon.directions else 1.0
+        drift, lexicon.drifts[j] = UNDERFLOW, np.inf
         for place in range(lexicon.counts[j]):
             if scale == 0 or cell(given, center, columns[place]) == 0:
+                before = center_cell(lexicon, j, columns[place])
+                drift += before * before
                 _set_cell(lexicon, j, columns[place], 0.0)
         if scale == 0:
             _set_cell(lexicon, j, 0, 1.0)
@@ -149,9 +160,11 @@ def _load_block(lexicon: Lexicon, block: int, scratch: U8) -> None:
                 count += 1
         for place in range(count):
             value = cell(given, center, columns[place])
+            step = value * scale - center_cell(lexicon, j, columns[place])
+            drift += step * step
             _set_cell(lexicon, j, columns[place], value if lexicon.single else value * scale)
             square += (value * scale) * (value * scale)
-        lexicon.counts[j], lexicon.squares[j] = count, square
+        lexicon.counts[j], lexicon.squares[j], lexicon.drifts[j] = count, square, sqrt(drift)
         lexicon.scales[j] = scale if lexicon.single else 1
 
 

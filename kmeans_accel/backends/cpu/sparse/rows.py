@@ -127,11 +127,14 @@ class SparsePartition(HostPartition):
         self._team, self._source, self._weights, self._k = team, source, weights, k
         self._lexicon = Lexicon(directions=source.scales is not None)
         self._means = SparseMeans(team, source, weights, k)
+        self._labels, self._bounds = np.zeros(source.n, np.int32), np.zeros((source.n, 2))
 
     def assign(self, centers: Array) -> Totals:
         self._require_shape(centers)
         self._lexicon.load(self._team, centers, self._source.d)
-        self._labels = distances.nearest(self._team, self._source, self._lexicon)
+        self._labels = distances.reassign(
+            self._team, self._source, self._lexicon, self._labels, self._bounds
+        )
         return with_step(self._team, self._source.dtype, centers, self._means.update(self._labels))
 
     def means_without(self, outliers: Outliers) -> Array:

@@ -96,6 +96,8 @@ class _WideAssigner:
             decide=decide_block,
             work=np.zeros(2, np.int64),
         )
+        self._group_starts = np.arange(0, k, group_panels * PANEL)
+        self._job.group_drifts = np.empty(len(self._group_starts), np.float32)
         self._drifts = Drifts(path.team, path.frame.scale, self._job.drifts[1:])
 
     def assign(self, centers: Source) -> None:
@@ -115,9 +117,9 @@ class _WideAssigner:
         """Assign the rows from `first`, which starts a block, up to `stop`."""
         job, screen, team = self._job, self._job.screen, self._path.team
         if first == 0:
-            starts = np.arange(0, centers.n, job.group_panels * PANEL)
-            job.group_drifts = np.maximum.reduceat(job.drifts[1:][job.panels.members], starts)
-            job.work[:] = 0
+            drifts = job.drifts[1:].take(job.panels.members)
+            np.maximum.reduceat(drifts, self._group_starts, out=job.group_drifts)
+            job.work.fill(0)
             pack_centers(team, job.panels, centers)
         size = screen.block_rows
         cost = size * (50 + centers.d / 2 + job.panels.count * (10 + screen.packing.depth))
