@@ -142,7 +142,7 @@ class Bundle:
         ]
         cls._layout = type("Layout", (ctypes.Structure,), {"_fields_": fields, "__slots__": ()})
         for name in cls._hints:
-            setattr(cls, name, None)
+            setattr(cls, name, None if name in cls._pointers else 0)
 
     def __init__(self, **fields: Any) -> None:
         numbers, encoders = fields.copy(), self._encoders

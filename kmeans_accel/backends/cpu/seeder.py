@@ -215,9 +215,9 @@ class CpuSeeder:
 
     def _set_candidates(self, candidates: Array) -> None:
         nearness, job, count = self._nearness, self._gains, len(candidates)
-        kept = nearness.candidates
-        if kept is None or (kept.n, kept.array.dtype) != (count, candidates.dtype):
-            nearness.candidates = Source(np.empty((count, nearness.source.d), candidates.dtype))
+        if nearness.candidates is None or nearness.candidates.n != count:
+            # In float64, so that each distance need not widen them again.
+            nearness.candidates = Source(np.empty((count, nearness.source.d)))
             nearness.hits = np.empty((count, nearness.tiles), np.int64)
             job.proposed = np.empty(count, np.int64)
             job.gains = np.empty((pieces(nearness.source.n, _SPAN), count))

@@ -22,6 +22,7 @@ NARROW, WIDE = (
     (rows, "choose_path", forced(narrow.NarrowPath)),
     (rows, "choose_path", forced(wide.WidePath)),
 )
+MANY = [WIDE, (wide, "are_few", lambda d, k: False)]
 SORTED = [
     (narrow, "_SORT_FOR_FIT", 0),
     (narrow, "_SORT_FOR_PASS", 0),
@@ -36,8 +37,8 @@ SETTINGS = {
     "narrow sorted": [NARROW, *SORTED, *SMALL_SLABS],
     "narrow unkept": [NARROW, (narrow, "memory_allowance", lambda source, job: 0)],
     "wide": [WIDE, (wide, "_TRIAL_BLOCKS", 1)],
-    "wide int8": [WIDE, (wide.WidePath, "suited_screen", lambda self, screen, *counts: screen)],
-    "wide float32": [WIDE, (wide, "MULTIPLIES_BYTES", False)],
+    "wide int8": [*MANY, (wide.WidePath, "suited_screen", lambda self, screen, *counts: screen)],
+    "wide float32": [*MANY, (wide, "MULTIPLIES_BYTES", False)],
     "wide one bound": [WIDE, (wide, "memory_allowance", lambda source, job: 0)],
     "merged": [
         (merging, "_LEAST_ROWS", 0),

@@ -90,7 +90,7 @@ class Lexicon(Bundle):
         table = aligned(width * given.row_bytes + 8 * STRIDE, np.uint8, 0)
         lanes = min(STRIDE, 1 << (width - 1).bit_length())
         super().__init__(
-            directions=bool(self.directions),
+            directions=self.directions,
             k=given.n,
             d=given.d,
             width=width,

@@ -70,15 +70,16 @@ class WidePath:
 
     def propose(self, nearness: Nearness) -> tuple[Floats, Floats]:
         job, screen, count = self._proposal, self._proposal.screen, nearness.candidates.n
-        job.nearness, blocks = nearness, pieces(self.source.n, screen.block_rows)
-        if job.panels is None or len(job.panels.members) != count:
+        blocks = pieces(self.source.n, screen.block_rows)
+        if job.nearness is not nearness or job.panels.slots != count:
+            job.nearness = nearness
             job.panels = new_panels(screen, np.arange(count, dtype=np.int32))
-            job.gains = np.empty((blocks, count, 2))
+            job.gains = np.empty((blocks, 2, count))
         pack_centers(self.team, job.panels, nearness.candidates)
         cost = screen.block_rows * job.panels.count * (15 + screen.packing.depth)
         self.team.run(propose_block, job, blocks, cost, screen.block_size + 4 * LIST * PANEL)
-        low, high = job.gains.sum(axis=0).T
-        return gain_bounds(low, high, self.frame.scale)
+        gains = np.add.reduce(job.gains)
+        return gain_bounds(gains[0], gains[1], self.frame.scale)
 
 
 class _WideAssigner:

@@ -31,7 +31,7 @@ class ProposalJob(Bundle):
     panels: Panels
     nearness: Nearness
     gains: F64
-    """By block and candidate: the least and the greatest possible gain."""
+    """By block: the least possible gain of each candidate, and then the greatest."""
 
 
 @Kernel
@@ -49,7 +49,6 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
         call(screen.pack_block, screen, block, scratch)
     scores, least_scores = view(at(scratch, screen.block_size), np.float32), local(np.float32, LIST)
     uppers, tile_hits = local(np.float32, PANEL), local(np.int64, LANES)
-    sums = local(np.float64, PANEL)
     for panel in range(panels.count):
         upcoming, stride = rows_to_prefetch(screen, block, panel == 0, panel)
         call(
@@ -92,7 +91,5 @@ def propose_block(job: ProposalJob, block: int, scratch: U8) -> None:
                 for each in range(lanes):
                     place = (j + each) * nearness.tiles + (first + start) // TILE
                     nearness.hits[place] = tile_hits[each]
-            store(sums, 0, least_gains)
-            store(sums, LANES, most_gains)
-            for each in range(lanes):
-                gains[2 * (j + each)], gains[2 * (j + each) + 1] = sums[each], sums[LANES + each]
+            store(gains, j, least_gains, count)
+            store(at(gains, count), j, most_gains, count)
