@@ -60,6 +60,8 @@ _MOST_SLABS = 64
 _SLAB_BYTES = 24 << 20
 # Adding up a slab's sums must stay cheap beside reading the few percent of its rows that move.
 _SLAB_ROWS, _SLAB_ROWS_PER_CLUSTER = 8192, 128
+# Fewer rows than a slab's are shared among threads only if they have this many cells.
+_SHARED_CELLS = 1 << 19
 # One task's sums should fit in a core's L2 cache.
 _TASK_BYTES = 512 << 10
 # Moves are listed this many rows at a time, so that their rows can be prefetched.
@@ -262,7 +264,7 @@ class ClusterSums:
         # A power of two shares out evenly among the usual numbers of threads.
         slab_rows = padded(pieces(n, 1 << (most.bit_length() - 1)), 64)
         slabs = pieces(n, slab_rows)
-        for_threads = 1 if n < _SLAB_ROWS else pieces(team.size, slabs)
+        for_threads = 1 if n < _SLAB_ROWS and n * d < _SHARED_CELLS else pieces(team.size, slabs)
         # Every part scans the slab's labels, which must stay cheap beside adding the rows.
         for_cache = min(
             pieces(slab_bytes // (2 if source.cell_bytes <= 4 else 1), _TASK_BYTES), 1 + d // 16
