@@ -26,6 +26,9 @@ from kmeans_accel.backends.streamed import StreamedRows
 BACKENDS = ("auto", "cpu", "gpu")
 METRICS = ("euclidean", "cosine")
 
+# The self-test is too small to find a race between blocks. Until `pytest -m gpu` has passed on a
+# real device, "auto" sends no host data there.
+_PROVEN_ON_A_DEVICE = False
 # Estimates, not measurements. Starting CUDA takes about a second, which a CPU spends on some 10¹¹
 # multiply-adds; and sending a cell takes it as long as comparing that cell with 200 centres.
 _MIN_MULTIPLY_ADDS = 10**11
@@ -136,7 +139,7 @@ def _whole(
 def _device_for(X: Array, job: Job) -> Device | None:
     """A working device, if X is there already or the job repays sending it."""
     resident = is_on_device(X)
-    if not (resident or _repays_transfer(X, job)):
+    if not (resident or (_PROVEN_ON_A_DEVICE and _repays_transfer(X, job))):
         return None
     try:
         device = current_device()

@@ -58,8 +58,7 @@ class KMeans(Clusterer):
     algorithm : {"lloyd", "elkan"}, default="lloyd"
         Has no effect: both name the same result.
     backend : {"auto", "cpu", "gpu"}, default="auto"
-        "gpu" runs on a CUDA device or raises. "auto" uses a GPU for data that is already on one,
-        and for jobs large enough to repay sending them.
+        "gpu" runs on a CUDA device or raises. "auto" uses the GPU for data that is already on one.
     n_threads : int or None, default=None
         The most CPU threads to use. By default, as many as the CPU quota, the affinity mask and
         `OMP_NUM_THREADS` allow. The result does not depend on it.

@@ -41,6 +41,11 @@ def small_jobs_repay(monkeypatch):
     monkeypatch.setattr(choice, "_MIN_MULTIPLY_ADDS", X.size * 200)
 
 
+@pytest.fixture
+def proven(monkeypatch, small_jobs_repay):
+    monkeypatch.setattr(choice, "_PROVEN_ON_A_DEVICE", True)
+
+
 def test_fitting_host_data_never_imports_cupy(tmp_path):
     (tmp_path / "cupy.py").write_text("raise SystemExit('CuPy was imported')")
     program = (
@@ -119,18 +124,22 @@ def test_the_self_test_would_notice_a_faulty_tensor_core(tmp_path, sound, faulty
     assert "bounds at 200 columns" in wrong_answers(emulated_device(build(tmp_path, text=text)))
 
 
-def test_auto_sends_only_jobs_that_repay_it(device, small_jobs_repay):
+def test_auto_keeps_host_data_on_the_cpu_until_a_device_has_passed(device, small_jobs_repay):
+    assert KMeans(10).fit(X).backend_ == "cpu"
+
+
+def test_auto_then_sends_only_jobs_that_repay_it(device, proven):
     assert KMeans(10).fit(X).backend_ == "gpu"
     assert KMeans(10).fit(X[:100]).backend_ == "cpu"
     assert KMeans(2).fit(X.repeat(10, axis=0)).backend_ == "cpu"
 
 
-def test_auto_keeps_back_what_would_not_fit(device, small_jobs_repay, monkeypatch):
+def test_auto_then_keeps_back_what_would_not_fit(device, proven, monkeypatch):
     monkeypatch.setattr(choice, "current_device", lambda: device._replace(memory=X.nbytes))
     assert KMeans(10).fit(X).backend_ == "cpu"
 
 
 @pytest.mark.filterwarnings("error")
-def test_auto_says_nothing_where_there_is_no_gpu(small_jobs_repay, monkeypatch):
+def test_auto_then_says_nothing_where_there_is_no_gpu(proven, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert KMeans(10).fit(X).backend_ == "cpu"
