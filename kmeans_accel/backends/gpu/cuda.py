@@ -6,7 +6,7 @@ from typing import Any
 
 from kmeans_accel.backends.gpu.device import Device
 from kmeans_accel.backends.gpu.selftest import wrong_answers
-from kmeans_accel.backends.gpu.source import options, program, shared_bytes
+from kmeans_accel.backends.gpu.source import OPTIONS, program, shared_bytes
 
 _INSTALL = (
     "Install kmeans-accel with the extra that matches the CUDA version that nvidia-smi shows: "
@@ -86,15 +86,11 @@ def _explain(error: Any, runtime: Any) -> str:
 def _examine(cupy: Any, index: int) -> tuple[Device, str | None]:
     """The device, and what went wrong in its self-test. CuPy's own errors are not remembered."""
     properties = cupy.cuda.runtime.getDeviceProperties(index)
-
-    @cache
-    def module() -> Any:
-        chosen = options(properties["major"], cupy.cuda.nvrtc.getVersion())
-        return cupy.RawModule(code=program(), options=chosen)
+    module = cupy.RawModule(code=program(), options=OPTIONS)
 
     @cache
     def kernel(name: str) -> Any:
-        function = module().get_function(name)
+        function = module.get_function(name)
         if size := shared_bytes(name):
             function.max_dynamic_shared_size_bytes = size
         return function

@@ -39,9 +39,7 @@ FILES = (
     *("ptx", "common", "queues", "survey", "distances", "search", "boxes"),
     *("halves", "products", "tensor", "sums", "seeding", "batches"),
 )
-_HOPPER = 9
-# From this version on, NVRTC uses the first of two targets. Earlier ones refuse them.
-_TAKES_TWO_TARGETS = 12, 9
+OPTIONS = ("--std=c++17",)
 
 _SCALARS = {
     "int": np.int32,
@@ -71,13 +69,6 @@ class Field(NamedTuple):
         declared = " ".join(words)
         scalar = _SCALARS.get(declared.removeprefix("const ").removesuffix("*"))
         return cls(name, declared, declared.endswith("*"), np.dtype(scalar) if scalar else None)
-
-
-def options(generation: int, nvrtc: tuple[int, int]) -> tuple[str, ...]:
-    """Hopper's own instructions need a target that CuPy never names, ahead of the one it adds."""
-    if generation == _HOPPER and nvrtc >= _TAKES_TWO_TARGETS:
-        return "--std=c++17", "-arch=sm_90a"
-    return ("--std=c++17",)
 
 
 @cache

@@ -10,7 +10,7 @@ from numpy.lib.recfunctions import repack_fields
 from kmeans_accel.backends.gpu import source
 from tests.backends.gpu.tools import require
 
-ARCHITECTURES = ["75", "80", "90", "90a", "120"]
+ARCHITECTURES = ["75", "80", "90", "120"]
 TENSOR_KERNELS = {
     *(
         "pack_halves",
@@ -32,8 +32,7 @@ def compiled(text, architecture):
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError):
         require(False, "NVRTC (the packages cuda-bindings and cuda-toolkit[nvrtc])")
-    ours = source.options(9 if architecture == "90a" else 0, nvrtc.nvrtcVersion()[1:])
-    options = [*ours, f"-arch=sm_{architecture.rstrip('a')}", "-ftz=true", "--ptxas-options=-v"]
+    options = [*source.OPTIONS, f"-arch=sm_{architecture}", "-ftz=true", "--ptxas-options=-v"]
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernels.cu", 0, [], [])
     (error,) = nvrtc.nvrtcCompileProgram(program, len(options), list(map(str.encode, options)))
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -76,16 +75,6 @@ def test_every_kernel_compiles_with_its_variables_in_registers(architecture):
     assert expected == set(re.findall(r"\.entry (\w+)", ptx))
     for name in expected:
         assert re.findall(r"\d+", memory[name]) == ["0", "0", "0"], f"{name}: {memory[name]}"
-
-
-def test_an_nvrtc_that_refuses_two_targets_gets_none_of_ours():
-    assert not any("-arch" in option for option in source.options(9, (12, 8)))
-
-
-def test_hoppers_products_are_used_and_overlap():
-    log, ptx = compiled(source.program(), "90a")
-    assert "wgmma.mma_async" in ptx
-    assert "serialized" not in log
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

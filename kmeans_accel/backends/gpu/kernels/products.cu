@@ -29,23 +29,9 @@ DEVICE float& held_score(Scores& scores, int i, int h) {
   return scores[i / 2][h / 2][i % 2 * 2 + h % 2];
 }
 
-// Add the products of so many pieces, for `count` centres at least, and call `meanwhile`.
-template <class Work>
+// Add the products of so many pieces, for `count` centres at least.
 DEVICE void multiply_chunk(Scores& scores, const Chunk& rows, const Chunk& centers, int pieces,
-                           int count, Work meanwhile) {
-#if WARP_GROUPS
-  begin_products(scores);
-#pragma unroll
-  for (int piece = 0; piece < PIECES; piece += 2) {
-    if (piece && piece >= pieces) break;
-    start_product(scores[0], &rows[0][piece * PIECE], &centers[0][piece * PIECE]);
-    start_product(scores[1], &rows[64][piece * PIECE], &centers[0][piece * PIECE]);
-  }
-  close_product_group();
-  meanwhile();
-  await_products(scores);
-#else
-  meanwhile();
+                           int count) {
   const int lane = lane_index();
 #pragma unroll 1
   for (int piece = 0; piece < pieces; piece += 2) {
@@ -67,7 +53,6 @@ DEVICE void multiply_chunk(Scores& scores, const Chunk& rows, const Chunk& cente
       }
     }
   }
-#endif
 }
 
 // Copies the operands of a block's steps to shared memory, one step per call and on across tiles.
@@ -160,9 +145,9 @@ DEVICE void score_tiles(const Halves& rows, const Queue& queue, i64 length, cons
             for (int i = 0; i < OWNED; i++) held_score(scores, i, h) = offsets[i] + offset;
           }
         }
+        fetch();
         const int pieces = min(CHUNK, rows.width - column) / PIECE;
-        multiply_chunk(scores, stages.rows[row_stage], stages.centers[stage], pieces, k - first,
-                       [&] { fetch(); });
+        multiply_chunk(scores, stages.rows[row_stage], stages.centers[stage], pieces, k - first);
         stage = (stage + 1) % STAGES, row_stage = (row_stage + 1) % STAGES;
       } while ((column += CHUNK) < rows.width);
       visit(scores, first);

@@ -6,9 +6,6 @@
 #define STAGED_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 2)
 #define DEVICE __device__ __forceinline__
 #define TENSOR_CORES (__CUDA_ARCH__ >= 800)
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define WARP_GROUPS 1
-#endif
 
 // CuPy compiles with -ftz=true, under which a plain cast turns subnormal floats into zero.
 DEVICE double widen(float value) {
@@ -67,9 +64,6 @@ DEVICE void close_copy_group() { asm volatile("cp.async.commit_group;" : : : "me
 template <int PENDING>
 DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
-#if WARP_GROUPS
-  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-#endif
 }
 
 // Lanes 8i to 8i + 7 name the rows of 8 x 8 matrix i. From each matrix, lane 4g + q gets columns
@@ -91,45 +85,5 @@ DEVICE void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, 
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-}
-#endif
-
-#if WARP_GROUPS
-// Hopper's products, which the four warps of a block start together and await later.
-#define FOUR(s) "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
-#define SIXTEEN(s, n) FOUR(s[n]), FOUR(s[n + 1]), FOUR(s[n + 2]), FOUR(s[n + 3])
-#define ALL_SUMS(s) SIXTEEN(s, 0), SIXTEEN(s, 4), SIXTEEN(s, 8), SIXTEEN(s, 12)
-
-// Naming the sums keeps the compiler from moving their uses across these two.
-DEVICE void begin_products(float (&sums)[2][16][4]) {
-  asm volatile("wgmma.fence.sync.aligned;" : ALL_SUMS(sums[0]), ALL_SUMS(sums[1]) : : "memory");
-}
-
-DEVICE void await_products(float (&sums)[2][16][4]) {
-  asm volatile("wgmma.wait_group.sync.aligned 0;"
-               : ALL_SUMS(sums[0]), ALL_SUMS(sums[1])
-               :
-               : "memory");
-}
-
-DEVICE void close_product_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-
-// Rows of 128 bytes, swizzled, in groups of eight that lie 1024 bytes apart.
-DEVICE unsigned long long describe_matrix(const void* shared) {
-  const unsigned address = (unsigned)__cvta_generic_to_shared(shared);
-  return (address >> 4 & 0x3fff) | 1 << 16 | 64ull << 32 | 1ull << 62;
-}
-
-// sums (64 x 128) += a (64 x 16) times the transpose of b (128 x 16). Each warp holds 16 rows.
-DEVICE void start_product(float (&sums)[16][4], const void* a, const void* b) {
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-      "%64, %65, 1, 1, 1, 0, 0;"
-      : ALL_SUMS(sums)
-      : "l"(describe_matrix(a)), "l"(describe_matrix(b)));
 }
 #endif

@@ -191,7 +191,6 @@ def with_device(kernel):
     vars(module).update({name: value for name, value in globals().items() if name[0] != "_"})
     module.RawModule = lambda *, code, options: SimpleNamespace(get_function=kernel)
     module.cuda = SimpleNamespace(
-        nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
         runtime=SimpleNamespace(
             CUDARuntimeError=CUDARuntimeError,
             driverGetVersion=lambda: 13000,
