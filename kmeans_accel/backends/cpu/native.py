@@ -194,12 +194,6 @@ def _encoder(hint: Any) -> Callable[[Any], int] | None:
     return address
 
 
-def packed(array: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """The array in this dtype, C-ordered and aligned: `np.require`, in a quarter of the time."""
-    array = np.asarray(array, dtype, order="C")
-    return array if array.flags.aligned else array.copy()
-
-
 def aligned(count: int, dtype: DTypeLike, fill: float | None = None) -> NDArray[Any]:
     """A new 1-D array that starts on a cache line."""
     size = count * np.dtype(dtype).itemsize

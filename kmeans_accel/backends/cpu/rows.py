@@ -68,6 +68,7 @@ def choose_path(team: Team, source: Source, job: Job) -> Path:
 class CpuRows(Drawing):
     backend = "cpu"
     _last_pass: tuple[Any, ...] = ()
+    """The rows, k and path of the last pass, since a stream labels each chunk more than once."""
 
     def __init__(
         self, X: NDArray[Any], weights: Floats | None, job: Job, threads: int | Team | None = None
@@ -161,11 +162,13 @@ class CpuRows(Drawing):
         return Prober(WidePath(team, source, frame_of(team, source, fitting=True), job))
 
     def _one_pass(self, source: Source, k: int) -> Path:
-        """The last one is kept, since a stream labels each chunk more than once."""
-        if self._last_pass[:2] != (source, k):
-            job = self._job._replace(n_clusters=k, fitting=False)
-            self._last_pass = source, k, choose_path(self._team, source, job)
-        return self._last_pass[2]
+        """Rows for a fit keep no such path, whose copy of them their memory has no room for."""
+        if self._last_pass[:2] == (source, k):
+            return self._last_pass[2]
+        path = choose_path(self._team, source, self._job._replace(n_clusters=k, fitting=False))
+        if source is self._given and not self._job.fitting:
+            self._last_pass = source, k, path
+        return path
 
     def _nearest(self, centers: Source, batch: Source | None = None) -> I32:
         source = batch or self._given

@@ -16,7 +16,6 @@ from kmeans_accel.backends.cpu.native import (
     Kernel,
     address_of,
     helper,
-    packed,
     padded,
 )
 from kmeans_accel.backends.cpu.operations import at, call, prefetch, present, view
@@ -78,7 +77,7 @@ def centers_source(centers: Array, d: int) -> Source:
     """Centres as kernels read them. They trust the width, so it is checked."""
     if centers.shape[1] != d:
         raise ValueError(f"Expected centres of {d} columns, not {centers.shape[1]}.")
-    return Source(packed(centers, center_dtype(centers.dtype)))
+    return Source(np.require(centers, center_dtype(centers.dtype), ["C", "A"]))
 
 
 @cache

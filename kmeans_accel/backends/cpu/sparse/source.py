@@ -16,7 +16,6 @@ from kmeans_accel.backends.cpu.native import (
     Bundle,
     Kernel,
     helper,
-    packed,
     pieces,
 )
 from kmeans_accel.backends.cpu.operations import at, local, prefetch, present, view
@@ -47,15 +46,15 @@ class SparseSource(Bundle):
 
     @classmethod
     def of(cls, X: Array) -> "SparseSource":
-        values = packed(X.data, center_dtype(X.dtype))
-        ends = packed(X.indptr, np.int64)
+        values = np.require(X.data, center_dtype(X.dtype), ["C", "A"])
+        ends = np.require(X.indptr, np.int64, ["C", "A"])
         return cls(
             n=X.shape[0],
             d=X.shape[1],
             starts=ends[:-1],
             stops=ends[1:],
             entries=int(ends[-1]),
-            columns=packed(X.indices, np.int32),
+            columns=np.require(X.indices, np.int32, ["C", "A"]),
             values=values.view(np.uint8),
             single=values.dtype == np.float32,
             row_entries=1 + int(ends[-1]) / X.shape[0],
